@@ -118,8 +118,7 @@ func (p *Partition) Apply(entry segment.Entry) (proto.Message, error) {
 	case *statepb.PartitionCommand_ForgetObjects:
 		return nil, p.forgetObjects(kind.ForgetObjects)
 	case *statepb.PartitionCommand_DropLocal:
-		p.dropLocal(kind.DropLocal.GetBeforeOffset())
-		return nil, nil
+		return nil, p.dropLocal(kind.DropLocal.GetObjects())
 	case *statepb.PartitionCommand_Append:
 		result, err = p.producers.admit(header, kind.Append, p.active.end, nowMs, command.GetKeepRecentProducers())
 		store = err == nil && !result.GetDuplicate()

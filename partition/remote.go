@@ -52,11 +52,14 @@ func (r remote) load(e *statepb.Extent) (node *tier.Node, err error) {
 // find returns the first retained block after which passed holds, and its object's index. With an error, it returns the smallest
 // extent that it found the block to be in. It returns no extent if the block would have no offset below the local start.
 func (r remote) find(passed func(Mark) bool) (found *statepb.Extent, index *tier.Node, err error) {
-	for extents := r.tiered.GetExtents(); r.LogStart < r.localStart; extents = index.GetExtents() {
+	if r.LogStart >= r.localStart || !passed(endOf(r.tiered.GetDropped())) {
+		return nil, nil, nil
+	}
+	for extents := r.tiered.GetExtents(); ; extents = index.GetExtents() {
 		extents = tier.After(extents, r.LogStart)
 		i := sort.Search(len(extents), func(i int) bool { return passed(endOf(extents[i])) })
 		if i == len(extents) || extents[i].GetFirstOffset() >= r.localStart {
-			break
+			return nil, nil, nil
 		}
 		if found = extents[i]; found.GetHeight() == tier.BlockHeight {
 			return found, index, nil
@@ -65,19 +68,15 @@ func (r remote) find(passed func(Mark) bool) (found *statepb.Extent, index *tier
 			return found, nil, err
 		}
 	}
-	return nil, nil, nil
 }
 
-// scanBlock visits a block's batches below the local start, until visit returns false.
+// scanBlock visits a block's batches until visit returns false.
 func (r remote) scanBlock(block *statepb.Extent, visit func(Batch) bool) error {
 	node, err := r.load(block)
 	if err != nil {
 		return err
 	}
 	for stored, data := range node.All() {
-		if stored.GetOffset() >= r.localStart {
-			break
-		}
 		b := Batch{
 			Data: data, Offset: stored.GetOffset(), AppendTimeMs: stored.GetAppendTimeMs(), Term: stored.GetTerm(),
 			maxEventTimeMs: stored.GetMaxEventTimeMs(), outcome: stored.GetOutcome(),
@@ -124,7 +123,7 @@ func (r remote) read(request ReadRequest, result *ReadResult, collect func(Batch
 		} else if err != nil {
 			break // What came before a failure is served first.
 		}
-		if result.Next >= min(block.GetEndOffset(), r.localStart) {
+		if result.Next >= block.GetEndOffset() {
 			window = r.partition.remote.Finish(index, block)
 		}
 		r.noWait, blockBytes = true, blockBytes+int(block.GetLength())
@@ -159,7 +158,7 @@ func abortedIn(index *tier.Node, from, to int64) (found []Aborted) {
 func (r remote) seekEventTime(extents []*statepb.Extent, e *eventSearch) {
 	for _, extent := range tier.After(extents, r.LogStart) {
 		switch {
-		case !e.goesOn() || max(extent.GetFirstOffset(), r.LogStart) >= r.localStart:
+		case !e.goesOn() || r.tiered.GetDropped().GetMaxEventTimeMs() < e.timeMs || max(extent.GetFirstOffset(), r.LogStart) >= r.localStart:
 			return
 		case extent.GetMaxEventTimeMs() < e.timeMs:
 		case extent.GetHeight() == tier.BlockHeight:

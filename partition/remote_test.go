@@ -22,6 +22,10 @@ const remoteValueBytes = 1000
 
 // allRemote returns a partition whose batches, one record and one millisecond each, are only in the store.
 func allRemote(t *testing.T, batches, perObject int) *replica {
+	return remoteUpTo(t, batches, perObject, int64(batches))
+}
+
+func remoteUpTo(t *testing.T, batches, perObject int, localStart int64) *replica {
 	r := newReplica(t, nil)
 	r.useTier(new(memstore.Store), tier.ReadBytes)
 	t.Cleanup(func() { r.tier.Close() })
@@ -36,7 +40,7 @@ func allRemote(t *testing.T, batches, perObject int) *replica {
 			r.mustCommit(r.page(extents))
 		}
 	}
-	r.dropLocalBefore(int64(batches))
+	r.dropLocalBefore(localStart)
 	r.useTier(r.store, tier.ReadBytes)
 	return r
 }
@@ -55,6 +59,25 @@ func TestASeekTakesThreeRequestsAndTheStateDoesNotGrowWithTheObjects(t *testing.
 				t.Errorf("clock %d, offset %d: found %+v and %v in %d requests", clock, offset, hit, err, requests)
 			}
 		}
+	}
+}
+
+func TestASearchForALocalRecordDoesNotAskTheStoreThoughItsPageHasRemoteOnes(t *testing.T) {
+	r := remoteUpTo(t, 100, 1, 40)
+	before := r.store.Requests(memstore.Read)
+	for clock, timeMs := range map[Clock]int64{AppendTime: epochMs + 40, EventTime: 40} {
+		if hit, err := r.Seek(ctx, r, clock, timeMs); err != nil || hit.Offset != 40 {
+			t.Errorf("clock %d: found %+v and %v", clock, hit, err)
+		}
+	}
+	if tail, err := r.TailFrom(ctx, r, 40); err != nil || tail.Records != 60 {
+		t.Errorf("the tail is %+v (%v)", tail, err)
+	}
+	if hit, err := r.SeekLatestEvent(ctx, r); err != nil || hit.Offset != 99 {
+		t.Errorf("the latest is %+v (%v)", hit, err)
+	}
+	if requests := r.store.Requests(memstore.Read) - before; requests != 0 {
+		t.Errorf("they made %d requests", requests)
 	}
 }
 

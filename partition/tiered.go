@@ -43,7 +43,7 @@ func (t tiered) with(extents []*statepb.Extent) tiered {
 	if len(extents) == 0 {
 		return tiered{}
 	}
-	return tiered{&statepb.Tiered{Extents: extents, LocalStartOffset: t.GetLocalStartOffset()}}
+	return tiered{&statepb.Tiered{Extents: extents, Dropped: t.GetDropped()}}
 }
 
 func (t tiered) trimmed(start int64) tiered { return t.with(tier.After(t.GetExtents(), start)) }
@@ -79,13 +79,18 @@ func (p *Partition) forgetObjects(c *statepb.ForgetObjects) error {
 	return nil
 }
 
-func (p *Partition) dropLocal(before int64) {
-	if before = min(before, p.tiered.endOffset()); before > p.tiered.GetLocalStartOffset() {
-		p.tiered = tiered{&statepb.Tiered{Extents: p.tiered.GetExtents(), LocalStartOffset: before}}
+func (p *Partition) dropLocal(objects *statepb.Extent) error {
+	if objects.GetFirstOffset() > p.localStart() || objects.GetEndOffset() <= p.localStart() || objects.GetEndOffset() > p.tiered.endOffset() {
+		return errObjectSuperseded
 	}
+	if p.localStart() > p.start {
+		objects = tier.Span(p.tiered.GetDropped(), objects)
+	}
+	p.tiered = tiered{&statepb.Tiered{Extents: p.tiered.GetExtents(), Dropped: objects}}
+	return nil
 }
 
-func (p *Partition) localStart() int64 { return max(p.start, p.tiered.GetLocalStartOffset()) }
+func (p *Partition) localStart() int64 { return max(p.start, p.tiered.GetDropped().GetEndOffset()) }
 
 // Tiers says where a partition's records are.
 type Tiers struct {

@@ -52,8 +52,20 @@ func (r *replica) mustCommit(command *statepb.PartitionCommand) {
 	}
 }
 
+// dropLocalBefore drops the objects that end at the offset or before.
 func (r *replica) dropLocalBefore(offset int64) {
-	r.mustCommit(&statepb.PartitionCommand{Kind: &statepb.PartitionCommand_DropLocal{DropLocal: &statepb.DropLocal{BeforeOffset: offset}}})
+	tiers := r.Tiers()
+	var objects []*statepb.Extent
+	for start := tiers.LocalStart; start < tiers.RemoteEnd; start = objects[len(objects)-1].GetEndOffset() {
+		path, err := tier.Path(ctx, r.tier.Get, tiers.Roots, start)
+		if testkit.Must(r.t, err); path[len(path)-1].GetEndOffset() > offset {
+			break
+		}
+		objects = append(objects, path[len(path)-1])
+	}
+	if objects != nil {
+		r.mustCommit(&statepb.PartitionCommand{Kind: &statepb.PartitionCommand_DropLocal{DropLocal: &statepb.DropLocal{Objects: tier.Span(objects...)}}})
+	}
 	r.dropSegments()
 }
 

@@ -112,7 +112,6 @@ func (s *Tiers) scrubNext(ctx context.Context, p ledPartition) bool {
 	if len(tiers.Roots) == 0 {
 		return false
 	}
-	// A reader has met damage there.
 	if offset := p.tiering.suspect.Swap(0) - 1; offset >= 0 {
 		s.scrubObject(ctx, p, offset)
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -83,6 +82,15 @@ func (s *Tiers) sweepPartition(ctx context.Context, p ledPartition) error {
 	if !whole && tiers.LogStart == t.sweptStart {
 		return nil
 	}
+	// A listing also shows a missing object, long before the scrub would get to it. Only those stored before it count.
+	seenTo, listedEnd := tiers.LogStart, tiers.RemoteEnd
+	names := func(name tier.Name) (bool, error) {
+		object, named, err := s.lookUp(ctx, tiers, name)
+		if object != nil && object.GetFirstOffset() <= seenTo {
+			seenTo = object.GetEndOffset()
+		}
+		return named, err
+	}
 	err := s.deleteWhere(ctx, s.folder(p), func(name tier.Name) (bool, error) {
 		switch {
 		case name.EndOffset <= tiers.LogStart:
@@ -92,13 +100,13 @@ func (s *Tiers) sweepPartition(ctx context.Context, p ledPartition) error {
 		case name.Term > p.leader.Term():
 			return false, nil
 		}
-		if named, err := s.names(ctx, tiers, name); named || err != nil {
+		if named, err := names(name); named || err != nil {
 			return false, err
 		}
 		t.changing.Lock()
 		tiers = p.leader.Applied().Tiers()
 		t.changing.Unlock()
-		named, err := s.names(ctx, tiers, name)
+		named, err := names(name)
 		return !named, cmp.Or(err, p.leader.AfterRead(nil), ctx.Err())
 	})
 	switch {
@@ -109,22 +117,28 @@ func (s *Tiers) sweepPartition(ctx context.Context, p ledPartition) error {
 		return fmt.Errorf("%v: %w", p, err)
 	case whole:
 		t.listAt = time.Now().Add(scrubPaces * s.Pace)
+		if seenTo < listedEnd {
+			t.suspect.Store(seenTo + 1)
+		}
 	}
 	t.sweptStart = tiers.LogStart
 	return nil
 }
 
-// names reports whether a manifest has an object, or may have. A page that has been written again stays
-// until its records go: a reader may still be using it, and so may a replica that is all that is left.
-func (s *Tiers) names(ctx context.Context, tiers partition.Tiers, name tier.Name) (bool, error) {
+// lookUp reports whether a manifest has an object, or may have, and returns the extent of one with records. A page that has
+// been written again stays until its records go: a reader may still be using it, and so may a replica that is all that is left.
+func (s *Tiers) lookUp(ctx context.Context, tiers partition.Tiers, name tier.Name) (_ *statepb.Extent, named bool, _ error) {
 	if name.Page {
-		return name.EndOffset <= tiers.RemoteEnd, nil
+		return nil, name.EndOffset <= tiers.RemoteEnd, nil
 	}
 	path, err := tier.Path(ctx, s.Reader.Get, tiers.Roots, name.EndOffset-1)
-	if errors.Is(err, tier.ErrDamaged) {
-		return true, nil
+	switch {
+	case errors.Is(err, tier.ErrDamaged):
+		return nil, true, nil
+	case err != nil || path == nil || path[len(path)-1].GetObject() != name.String():
+		return nil, false, err
 	}
-	return slices.ContainsFunc(path, func(e *statepb.Extent) bool { return e.GetObject() == name.String() }), err
+	return path[len(path)-1], true, nil
 }
 
 // deleteWhere goes through a folder in the order of the end offsets, until garbage fails. It leaves what is not ours.

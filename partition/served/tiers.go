@@ -78,7 +78,7 @@ type tiering struct {
 
 	// orphaned says that there may be objects that the manifest lacks.
 	orphaned atomic.Bool
-	// suspect is one more than an offset that a reader could not have, or 0.
+	// suspect is one more than an offset whose object a reader or a listing has missed, or 0.
 	suspect atomic.Int64
 
 	// sweptStart belongs to sweepAll, as does listAt, and scrub to scrubAll.

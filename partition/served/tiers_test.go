@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/millpond-log/millpond/backup"
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/storage/tier"
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/embedded"
 	"github.com/millpond-log/millpond/internal/testkit/memstore"
@@ -253,6 +255,28 @@ func TestALostObjectIsFoundByTheScrubAndIsAnErrorUntilItIsPutBack(t *testing.T) 
 			}
 			return nil
 		})
+	})
+}
+
+func TestAMissingObjectIsFoundByAListingThoughTheScrubIsStuck(t *testing.T) {
+	virtual.Test(t, func(t *testing.T) {
+		c := startTiered(t, 1, new(memstore.Store), tiered, small, keepNothing)
+		c.send(0, 80)
+		c.awaitAllRemote()
+		missing := c.objects()[2].String()
+		testkit.Must(t, c.store.Delete(c.Ctx, missing))
+		c.Nodes[1].Stop()
+		// The scrub cannot even ask for it until the folder has been listed, and gets past no other object.
+		var listed atomic.Bool
+		c.store.Intercept(func(_ context.Context, op memstore.Op, name string, do func() error) error {
+			if _, ours := tier.ParseName(name); ours && (name != missing || !listed.Load()) {
+				return errStoreDown
+			}
+			listed.CompareAndSwap(false, op == memstore.List)
+			return do()
+		})
+		c.Nodes[1].Restart()
+		c.awaitProblem("the object store has lost records", missing)
 	})
 }
 

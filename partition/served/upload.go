@@ -286,8 +286,8 @@ func (s *Tiers) page(ctx context.Context, p ledPartition, to tier.Destination, w
 // They were read back when they were stored, but that may have been days ago.
 func (s *Tiers) dropLocal(ctx context.Context, p ledPartition, before int64) (err error) {
 	tiers, damage := p.leader.Applied().Tiers(), p.damage()
-	start := tiers.LocalStart
-	for objects := 0; err == nil && objects < maxDropObjects && start < min(before, tiers.RemoteEnd); objects++ {
+	var objects []*statepb.Extent
+	for start := tiers.LocalStart; err == nil && len(objects) < maxDropObjects && start < min(before, tiers.RemoteEnd); {
 		var path []*statepb.Extent
 		path, err = tier.Path(ctx, s.fetch, tiers.Roots, start)
 		object := path[len(path)-1]
@@ -303,13 +303,13 @@ func (s *Tiers) dropLocal(ctx context.Context, p ledPartition, before int64) (er
 		if errors.Is(err, tier.ErrDamaged) {
 			s.noteDamage(ctx, p, object, err)
 		} else if err == nil {
-			start = object.GetEndOffset()
+			objects, start = append(objects, object), object.GetEndOffset()
 		}
 	}
-	if start == tiers.LocalStart {
+	if objects == nil {
 		return err
 	}
-	return cmp.Or(p.change(ctx, &statepb.PartitionCommand{Kind: &statepb.PartitionCommand_DropLocal{DropLocal: &statepb.DropLocal{BeforeOffset: start}}}), err)
+	return cmp.Or(p.change(ctx, &statepb.PartitionCommand{Kind: &statepb.PartitionCommand_DropLocal{DropLocal: &statepb.DropLocal{Objects: tier.Span(objects...)}}}), err)
 }
 
 // forget gives up the objects from an offset on. The replicas have their records.

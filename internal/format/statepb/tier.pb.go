@@ -425,10 +425,11 @@ type Tiered struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Without gaps, from the log start on. Heights never rise.
 	Extents []*Extent `protobuf:"bytes,1,rep,name=extents,proto3" json:"extents,omitempty"`
-	// The offsets below it are read from the store, and the replicas need not keep them.
-	LocalStartOffset int64 `protobuf:"varint,2,opt,name=local_start_offset,json=localStartOffset,proto3" json:"local_start_offset,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Spans the objects whose records the replicas need not keep, so it ends at the local start. It names
+	// no node. It lets a search for a local record see that it is one, without asking the store.
+	Dropped       *Extent `protobuf:"bytes,2,opt,name=dropped,proto3" json:"dropped,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Tiered) Reset() {
@@ -468,11 +469,11 @@ func (x *Tiered) GetExtents() []*Extent {
 	return nil
 }
 
-func (x *Tiered) GetLocalStartOffset() int64 {
+func (x *Tiered) GetDropped() *Extent {
 	if x != nil {
-		return x.LocalStartOffset
+		return x.Dropped
 	}
-	return 0
+	return nil
 }
 
 // AddObject names an object that has been stored and verified, and that goes on where the last one ended.
@@ -574,10 +575,11 @@ func (x *AddPage) GetPage() *Extent {
 	return nil
 }
 
-// DropLocal raises the local start, as far as the objects reach.
+// DropLocal raises the local start.
 type DropLocal struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	BeforeOffset  int64                  `protobuf:"varint,1,opt,name=before_offset,json=beforeOffset,proto3" json:"before_offset,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Spans whole objects, from the local start on.
+	Objects       *Extent `protobuf:"bytes,1,opt,name=objects,proto3" json:"objects,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -612,11 +614,11 @@ func (*DropLocal) Descriptor() ([]byte, []int) {
 	return file_millpond_state_v1_tier_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *DropLocal) GetBeforeOffset() int64 {
+func (x *DropLocal) GetObjects() *Extent {
 	if x != nil {
-		return x.BeforeOffset
+		return x.Objects
 	}
-	return 0
+	return nil
 }
 
 // ForgetObjects lowers the remote end, no further than the local start, so that the records from there on are stored again or not at all.
@@ -765,17 +767,17 @@ const file_millpond_state_v1_tier_proto_rawDesc = "" +
 	"\aoutcome\x18\n" +
 	" \x01(\v2\x14.millpond.v1.OutcomeR\aoutcomeB\x16\n" +
 	"\x14_watermark_before_msB\x0f\n" +
-	"\r_watermark_ms\"k\n" +
+	"\r_watermark_ms\"r\n" +
 	"\x06Tiered\x123\n" +
-	"\aextents\x18\x01 \x03(\v2\x19.millpond.state.v1.ExtentR\aextents\x12,\n" +
-	"\x12local_start_offset\x18\x02 \x01(\x03R\x10localStartOffset\"c\n" +
+	"\aextents\x18\x01 \x03(\v2\x19.millpond.state.v1.ExtentR\aextents\x123\n" +
+	"\adropped\x18\x02 \x01(\v2\x19.millpond.state.v1.ExtentR\adropped\"c\n" +
 	"\tAddObject\x12/\n" +
 	"\x05index\x18\x01 \x01(\v2\x19.millpond.state.v1.ExtentR\x05index\x12%\n" +
 	"\x0ecompaction_run\x18\x02 \x01(\x06R\rcompactionRun\"8\n" +
 	"\aAddPage\x12-\n" +
-	"\x04page\x18\x01 \x01(\v2\x19.millpond.state.v1.ExtentR\x04page\"0\n" +
-	"\tDropLocal\x12#\n" +
-	"\rbefore_offset\x18\x01 \x01(\x03R\fbeforeOffset\"_\n" +
+	"\x04page\x18\x01 \x01(\v2\x19.millpond.state.v1.ExtentR\x04page\"@\n" +
+	"\tDropLocal\x123\n" +
+	"\aobjects\x18\x01 \x01(\v2\x19.millpond.state.v1.ExtentR\aobjects\"_\n" +
 	"\rForgetObjects\x12\x1f\n" +
 	"\vfrom_offset\x18\x01 \x01(\x03R\n" +
 	"fromOffset\x12-\n" +
@@ -815,14 +817,16 @@ var file_millpond_state_v1_tier_proto_depIdxs = []int32{
 	3,  // 2: millpond.state.v1.TierNode.batches:type_name -> millpond.state.v1.TierBatch
 	10, // 3: millpond.state.v1.TierBatch.outcome:type_name -> millpond.v1.Outcome
 	0,  // 4: millpond.state.v1.Tiered.extents:type_name -> millpond.state.v1.Extent
-	0,  // 5: millpond.state.v1.AddObject.index:type_name -> millpond.state.v1.Extent
-	0,  // 6: millpond.state.v1.AddPage.page:type_name -> millpond.state.v1.Extent
-	0,  // 7: millpond.state.v1.ForgetObjects.kept:type_name -> millpond.state.v1.Extent
-	8,  // [8:8] is the sub-list for method output_type
-	8,  // [8:8] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	0,  // 5: millpond.state.v1.Tiered.dropped:type_name -> millpond.state.v1.Extent
+	0,  // 6: millpond.state.v1.AddObject.index:type_name -> millpond.state.v1.Extent
+	0,  // 7: millpond.state.v1.AddPage.page:type_name -> millpond.state.v1.Extent
+	0,  // 8: millpond.state.v1.DropLocal.objects:type_name -> millpond.state.v1.Extent
+	0,  // 9: millpond.state.v1.ForgetObjects.kept:type_name -> millpond.state.v1.Extent
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_millpond_state_v1_tier_proto_init() }

@@ -103,11 +103,11 @@ func decode(e *statepb.Extent, stored []byte) (*Node, error) {
 	return n, nil
 }
 
-// spanning returns an extent with the range of those given, which follow one another.
-func spanning(height uint32, extents []*statepb.Extent) *statepb.Extent {
+// Span returns an extent with the range of those given, which follow one another. It names no node.
+func Span(extents ...*statepb.Extent) *statepb.Extent {
 	first, last := extents[0], extents[len(extents)-1]
 	e := &statepb.Extent{
-		Height: height, FirstOffset: first.GetFirstOffset(), EndOffset: last.GetEndOffset(),
+		FirstOffset: first.GetFirstOffset(), EndOffset: last.GetEndOffset(),
 		FirstAppendTimeMs: first.GetFirstAppendTimeMs(), AppendTimeMs: last.GetAppendTimeMs(),
 		FirstTotalBytes: first.GetFirstTotalBytes(), TotalBytes: last.GetTotalBytes(), MaxEventTimeMs: first.GetMaxEventTimeMs(),
 	}

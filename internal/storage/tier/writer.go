@@ -97,8 +97,8 @@ type Destination struct {
 // Store ends an object that is not empty, stores it, reads it back, and returns the extent of its index.
 func (w *Writer) Store(ctx context.Context, to Destination) (*statepb.Extent, error) {
 	w.endBlock()
-	index := spanning(IndexHeight, w.blocks)
-	index.Object, index.Position = newName(to.Folder, index.GetEndOffset(), to.Term, false), int64(len(w.object))
+	index := Span(w.blocks...)
+	index.Height, index.Object, index.Position = IndexHeight, newName(to.Folder, index.GetEndOffset(), to.Term, false), int64(len(w.object))
 	node := &statepb.TierNode{Extents: w.blocks}
 	for _, block := range w.blocks {
 		block.Object = index.GetObject()
@@ -112,8 +112,8 @@ func (w *Writer) Store(ctx context.Context, to Destination) (*statepb.Extent, er
 
 // StorePage is Store for a page of extents, which have one height and follow one another.
 func (w *Writer) StorePage(ctx context.Context, to Destination, extents []*statepb.Extent) (*statepb.Extent, error) {
-	page := spanning(extents[0].GetHeight()+1, extents)
-	page.Object = newName(to.Folder, page.GetEndOffset(), to.Term, true)
+	page := Span(extents...)
+	page.Height, page.Object = extents[0].GetHeight()+1, newName(to.Folder, page.GetEndOffset(), to.Term, true)
 	w.object = appendNode(w.object[:0], &statepb.TierNode{Extents: extents}, page)
 	return page, w.put(ctx, to.Store, page.GetObject())
 }
