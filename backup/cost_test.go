@@ -47,7 +47,7 @@ func TestAHeadThatIsItsOwnParentIsNotFollowed(t *testing.T) {
 	t.Parallel()
 	head := &statepb.BackupHead{Run: "a", Parent: "a"}
 	ctx, objects := storeOf(t, head)
-	_, err := openChain(ctx, objects, head, 0)
+	_, err := openChain(ctx, view{objects: objects, head: head}, 0)
 	if err != nil || objects.reads > 0 {
 		t.Fatalf("got %v after %d reads", err, objects.reads)
 	}

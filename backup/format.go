@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -26,11 +27,15 @@ import (
 // A backup is a chain of numbered entries. Each run adds to it under a name of its
 // own, and overwrites nothing but its own head, so no run can spoil what another wrote.
 //
-//	runs/RUN               a BackupHead: the entries up to here are whole
-//	log/RUN/NUMBER.entry   a BackupEntry
-//	log/RUN/NUMBER.data    its sections, back to back
+//	runs/RUN                     a BackupHead: the entries up to here are whole
+//	log/RUN/NUMBER.entry         a BackupEntry
+//	log/RUN/NUMBER.data          its sections, back to back
+//	prunes/PRUNE                 a BackupPrune: an archive stands for the chain's first entries
+//	archive/PRUNE/NUMBER.entry   a BackupEntry, which names the objects that have its sections
+//	archive/PRUNE/NUMBER.data    one of those
 //
-// Heads and entries are framed:
+// A run or a prune begins with a BackupClaim, under the name of its head or record and ".claim".
+// All but data is framed:
 //
 //	"MPBK" | CRC-32C of the rest (4) | version (4) | message
 const (
@@ -40,32 +45,65 @@ const (
 	maxFrameBytes = 256 << 20
 	runsPrefix    = "runs/"
 	logPrefix     = "log/"
+	prunesPrefix  = "prunes/"
+	archivePrefix = "archive/"
+	claimSuffix   = ".claim"
 )
 
 var (
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
-	// A run is named by its place in the chain and a random number, so the latest sorts last.
-	headName = regexp.MustCompile(`^runs/(\d{10}-[0-9a-f]{16})$`)
-	logName  = regexp.MustCompile(`^log/(\d{10}-[0-9a-f]{16})/\d{12}\.(entry|data)$`)
+	// A run or a prune is named by a counter and a random number, so the latest sorts last.
+	rootName  = regexp.MustCompile(`^(?:runs|prunes)/(\d{10}-[0-9a-f]{16})(\.claim)?$`)
+	entryPath = regexp.MustCompile(`^((?:log|archive)/)(\d{10}-[0-9a-f]{16})/(\d{12})\.(entry|data)$`)
 )
 
-func runAfter(run string) string {
-	generation, _ := strconv.Atoi(run[:min(len(run), 10)]) // 0 for no run
-	return fmt.Sprintf("%010d-%016x", generation+1, rand.Uint64())
+// idAfter returns a name for a run or a prune that takes over from another.
+func idAfter(id string) string {
+	counter, _ := strconv.Atoi(id[:min(len(id), 10)]) // 0 for none
+	return fmt.Sprintf("%010d-%016x", counter+1, rand.Uint64()>>1)
 }
 
-func entryName(run string, number uint64) string {
-	return fmt.Sprintf("%s%s/%012d.entry", logPrefix, run, number)
+// nextName returns the name under which a long run goes on. It sorts before that of any run that takes over.
+func nextName(run string) string {
+	counter, random, _ := strings.Cut(run, "-")
+	n, _ := strconv.ParseUint(random, 16, 64) // idAfter made it
+	return fmt.Sprintf("%s-%016x", counter, n+1)
 }
 
-func dataName(run string, number uint64) string {
-	return fmt.Sprintf("%s%s/%012d.data", logPrefix, run, number)
+// slot is where an entry is stored.
+type slot struct {
+	// prefix is logPrefix or archivePrefix, and owner the run or the prune that wrote it.
+	prefix, owner string
+	number        uint64
 }
 
-// versionFor returns the version of a head or an entry. The two have one layout, but a reader of version 1 would restore
-// users without their denials, and topics without the defaults that they were written under. It must refuse instead.
-func versionFor(catalog *pb.Catalog) uint32 {
-	if slices.ContainsFunc(catalog.GetBindings(), (*pb.AclBinding).GetDeny) ||
+func (s slot) entryName() string { return fmt.Sprintf("%s%s/%012d.entry", s.prefix, s.owner, s.number) }
+
+func (s slot) dataName() string { return fmt.Sprintf("%s%s/%012d.data", s.prefix, s.owner, s.number) }
+
+// slotOf parses the name of an entry or of data. It is not ok for other people's files.
+func slotOf(name string) (s slot, isData, ok bool) {
+	match := entryPath.FindStringSubmatch(name)
+	if match == nil {
+		return slot{}, false, false
+	}
+	number, _ := strconv.ParseUint(match[3], 10, 64) // twelve digits fit
+	return slot{match[1], match[2], number}, match[4] == "data", true
+}
+
+// versionFor returns the version of a message. The two have one layout, but a reader of version 1 would restore users
+// without their denials, and topics without the defaults that they were written under. It must refuse instead. Of a
+// pruned backup it can only find entries missing, but version 2 tells its user what to do.
+func versionFor(m proto.Message) uint32 {
+	var catalog *pb.Catalog
+	var known bool
+	switch m := m.(type) {
+	case *statepb.BackupHead:
+		catalog, known = m.GetCatalog(), !m.GetPruned()
+	case *statepb.BackupEntry:
+		catalog, known = m.GetCatalog(), len(m.GetObjects()) == 0
+	}
+	if !known || slices.ContainsFunc(catalog.GetBindings(), (*pb.AclBinding).GetDeny) ||
 		slices.ContainsFunc(catalog.GetConfigs(), ofCluster) ||
 		slices.ContainsFunc(catalog.GetTopics(), func(t *pb.CatalogTopic) bool { return len(t.GetInherited()) > 0 }) {
 		return 2
@@ -73,14 +111,8 @@ func versionFor(catalog *pb.Catalog) uint32 {
 	return 1
 }
 
-// frameable is a head or an entry.
-type frameable interface {
-	proto.Message
-	GetCatalog() *pb.Catalog
-}
-
-func frame(m frameable) ([]byte, error) {
-	data := binary.LittleEndian.AppendUint32([]byte(magic+"crc."), versionFor(m.GetCatalog()))
+func frame(m proto.Message) ([]byte, error) {
+	data := binary.LittleEndian.AppendUint32([]byte(magic+"crc."), versionFor(m))
 	data, err := proto.MarshalOptions{}.MarshalAppend(data, m)
 	if err == nil {
 		binary.LittleEndian.PutUint32(data[4:], checksum(data[8:]))
@@ -88,17 +120,40 @@ func frame(m frameable) ([]byte, error) {
 	return data, err
 }
 
-func errDamaged(objects objectstore.Store, name, problem string) error {
-	return fmt.Errorf("%w: %s of %s %s", ErrDamaged, name, objects, problem)
+// damage is an error that matches ErrDamaged.
+type damage struct {
+	Problem
+	store string
 }
+
+func (d damage) Error() string {
+	return fmt.Sprintf("%v: %s of %s %s", ErrDamaged, d.Object, d.store, d.Fault)
+}
+
+func (d damage) Unwrap() error { return ErrDamaged }
+
+func errDamaged(objects objectstore.Store, name, fault string) error {
+	return damage{Problem{name, fault}, objects.String()}
+}
+
+// isGone reports whether an error is about an object that is missing.
+func isGone(err error) bool {
+	d, ok := errors.AsType[damage](err)
+	return ok && d.Fault == isMissing
+}
+
+const (
+	isMissing      = "is missing"
+	hasWrongLength = "has the wrong length"
+)
 
 // readError tells an object that is gone or cut short from a store that does not answer.
 func readError(objects objectstore.Store, name string, err error) error {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return errDamaged(objects, name, "is missing")
+		return errDamaged(objects, name, isMissing)
 	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, objectstore.ErrTooLarge):
-		return errDamaged(objects, name, "has the wrong length")
+		return errDamaged(objects, name, hasWrongLength)
 	}
 	return err
 }
@@ -124,38 +179,89 @@ func readFrame(ctx context.Context, objects objectstore.Store, name string, into
 	return nil
 }
 
-// lastRun returns the latest run that has an object of a kind, beyond a name. It passes over other people's files.
-func lastRun(ctx context.Context, objects objectstore.Store, prefix, after string, kind *regexp.Regexp) (run string, err error) {
-	err = retry(ctx, listTimeout, nil, func() error {
-		for name, err := range objects.List(ctx, prefix, after) {
-			if err != nil {
-				return err
+// putFrame stores a message, and puts up with failures for as long as a run does.
+func putFrame(ctx context.Context, objects objectstore.Store, name string, m proto.Message) error {
+	framed, err := frame(m)
+	if err != nil {
+		return err
+	}
+	return retry(ctx, runTimeout, nil, func() error { return objects.Put(ctx, name, framed) })
+}
+
+// eachName passes the names under a prefix and beyond a name to use, until that returns false. After a failure it goes on where it was.
+func eachName(ctx context.Context, objects objectstore.Store, prefix, after string, use func(string) bool) error {
+	for timeout := listTimeout; ; timeout = readTimeout {
+		from, done := after, false
+		err := retry(ctx, timeout, nil, func() error {
+			for name, err := range objects.List(ctx, prefix, after) {
+				if err != nil && after != from && !objectstore.Permanent(err) {
+					return nil // it got somewhere, so the next failure has its own time
+				} else if err != nil {
+					return err
+				}
+				after = name
+				if !use(name) {
+					break
+				}
 			}
-			if match := kind.FindStringSubmatch(name); match != nil {
-				run = match[1]
-			}
+			done = true
+			return nil
+		})
+		if done || err != nil {
+			return err
 		}
-		return nil
+	}
+}
+
+// roots are the ids in runs/ or in prunes/, in order: of heads or records, and of claims.
+type roots struct{ stored, claimed []string }
+
+// listRoots returns those after an id. It passes over other people's files.
+func listRoots(ctx context.Context, objects objectstore.Store, prefix, after string) (r roots, err error) {
+	err = eachName(ctx, objects, prefix, prefix+after, func(name string) bool {
+		switch match := rootName.FindStringSubmatch(name); {
+		case match == nil || match[1] <= after:
+		case match[2] == claimSuffix:
+			r.claimed = append(r.claimed, match[1])
+		default:
+			r.stored = append(r.stored, match[1])
+		}
+		return true
 	})
-	return run, err
+	return r, err
+}
+
+// latest counts claims too.
+func (r roots) latest() string { return max(last(r.stored), last(r.claimed)) }
+
+func last(ids []string) string {
+	if len(ids) == 0 {
+		return ""
+	}
+	return ids[len(ids)-1]
 }
 
 // readHead returns the head of the latest run.
 func readHead(ctx context.Context, objects objectstore.Store) (*statepb.BackupHead, error) {
-	run, err := lastRun(ctx, objects, runsPrefix, "", headName)
+	runs, err := listRoots(ctx, objects, runsPrefix, "")
 	if err != nil {
 		return nil, err
 	}
-	after := ""
+	run, after := last(runs.stored), ""
 	if run != "" {
 		after = logPrefix + run + "/~"
 	}
 	// A run writes its head first. So later entries are of one that has just begun, or has lost its head.
-	later, err := lastRun(ctx, objects, logPrefix, after, logName)
+	err = eachName(ctx, objects, logPrefix, after, func(name string) bool {
+		if s, _, ok := slotOf(name); ok {
+			run = s.owner
+		}
+		return true
+	})
 	if err != nil {
 		return nil, err
 	}
-	if run = max(run, later); run == "" {
+	if run == "" {
 		return nil, failure(ErrNoBackup, "there is no backup at %s", objects)
 	}
 	return readHeadOf(ctx, objects, run)

@@ -11,8 +11,6 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/millpond-log/millpond/internal/format/batch"
-	"github.com/millpond-log/millpond/internal/format/protoitems"
-	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/rawcall"
 	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
@@ -58,21 +56,12 @@ type importer struct {
 	done, total, put int64
 }
 
-// load is the sections of an entry that a restore needs, and then their data.
+// load is the sections of one object that a restore needs, and then their batches.
 type load struct {
-	entry    *statepb.BackupEntry
-	sections []*statepb.BackupSection
-	batches  [][]*pb.StoredBatch
+	extent
+	batches [][]*pb.StoredBatch
 	// skipped bytes are before a log start.
 	skipped int64
-}
-
-func (l *load) bytes() int64 {
-	if len(l.sections) == 0 {
-		return 0
-	}
-	last := l.sections[len(l.sections)-1]
-	return last.GetAt() + int64(last.GetLength()) - l.sections[0].GetAt()
 }
 
 func (r *restore) importRecords(ctx context.Context) error {
@@ -103,50 +92,42 @@ func (m *importer) inParallel(ctx context.Context, start func(context.Context) e
 	return m.senders.Wait()
 }
 
-func (m *importer) loads(ctx context.Context) iter.Seq2[*load, error] {
+func (r *restore) loads(ctx context.Context) iter.Seq2[*load, error] {
 	return func(yield func(*load, error) bool) {
-		for entry, err := range m.chain.entries(ctx) {
-			l := &load{entry: entry}
-			for i, s := range entry.GetSections() {
-				switch t := m.targets[partitionKey{s.GetTopicId(), s.GetPartition()}]; {
-				case t == nil || s.GetLength() == 0 || s.GetFirstMs() > m.plan.timeMs || !t.has(place{entry.GetNumber(), i}):
-				case s.GetNextOffset() <= t.start:
-					l.skipped += int64(s.GetLength())
-				default:
-					l.sections = append(l.sections, s)
-				}
-			}
-			if !yield(l, err) {
+		for entry, err := range r.chain.entries(ctx) {
+			if err != nil {
+				yield(nil, err)
 				return
+			}
+			for piece := range entry.pieces {
+				if !yield(r.loadOf(piece), nil) {
+					return
+				}
 			}
 		}
 	}
 }
 
-func (m *importer) read(ctx context.Context, l *load) (*load, error) {
-	if len(l.sections) == 0 {
-		return l, nil
-	}
-	objects, name := m.chain.objects, dataName(l.entry.GetRun(), l.entry.GetNumber())
-	if l.bytes() <= 0 || l.bytes() > maxFrameBytes {
-		return nil, errDamaged(objects, name, "is described wrongly by its entry")
-	}
-	data, base := make([]byte, l.bytes()), l.sections[0].GetAt()
-	if err := retry(ctx, readTimeout, nil, func() error { return objects.ReadAt(ctx, name, data, base) }); err != nil {
-		return nil, readError(objects, name, err)
-	}
-	for _, s := range l.sections {
-		var decoded statepb.BackupBatches
-		from, to := s.GetAt()-base, s.GetAt()-base+int64(s.GetLength())
-		if from < 0 || to < from || to > int64(len(data)) || checksum(data[from:to]) != s.GetChecksum() {
-			return nil, errDamaged(objects, name, fmt.Sprintf("fails its checksum at byte %d", s.GetAt()))
+func (r *restore) loadOf(p piece) *load {
+	l := &load{extent: extent{object: p.object}}
+	for i, s := range p.sections {
+		switch t := r.targets[keyOf(s)]; {
+		case t == nil || !hasData(s) || s.GetFirstMs() > r.plan.timeMs || !t.has(p.placeOf(i)):
+		case s.GetNextOffset() <= t.start:
+			l.skipped += int64(s.GetLength())
+		default:
+			l.sections = append(l.sections, s)
 		}
-		if err := protoitems.UnmarshalOwn(data[from:to], &decoded); err != nil {
-			return nil, errDamaged(objects, name, fmt.Sprintf("cannot be decoded at byte %d: %v", s.GetAt(), err))
-		}
-		l.batches = append(l.batches, decoded.GetBatches())
 	}
-	return l, nil
+	return l
+}
+
+func (r *restore) read(ctx context.Context, l *load) (*load, error) {
+	parts, err := r.chain.readExtent(ctx, l.extent)
+	if err == nil {
+		l.batches, err = r.chain.decode(l.extent, parts)
+	}
+	return l, err
 }
 
 func (m *importer) queueAll(ctx context.Context) error {
@@ -155,7 +136,7 @@ func (m *importer) queueAll(ctx context.Context) error {
 			return err
 		}
 		for i, s := range l.sections {
-			if err := m.enqueue(ctx, m.targets[partitionKey{s.GetTopicId(), s.GetPartition()}], l.batches[i]); err != nil {
+			if err := m.enqueue(ctx, m.targets[keyOf(s)], l.batches[i]); err != nil {
 				return err
 			}
 			m.showProgress(int64(s.GetLength()), 0)

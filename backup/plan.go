@@ -32,6 +32,10 @@ type offsetKey struct {
 	partitionKey
 }
 
+func offsetKeyOf(c *pb.OffsetChange) offsetKey {
+	return offsetKey{c.GetGroup(), partitionKey{c.GetTopicId(), c.GetPartition()}}
+}
+
 // place is where a section is in a chain.
 type place struct {
 	entry   uint64
@@ -56,16 +60,23 @@ func (p *partitionPlan) has(at place) bool {
 	return !at.before(p.fresh) && (p.replaced == nil || at.before(*p.replaced))
 }
 
-// readPlan reads the entries, and none of their data. An empty topic stands for the whole cluster.
-func readPlan(ctx context.Context, c *chain, timeMs int64, topic string) (*plan, error) {
-	h := c.head
-	if h.GetRestorableMs() == 0 {
-		return nil, failure(ErrNoBackup, "the backup at %s is incomplete: its first run did not finish; run it again", c.objects)
+// scope is what a restore brings back.
+type scope struct {
+	// topic is empty for the whole cluster.
+	topic   string
+	offsets bool
+}
+
+// readPlan reads the entries, and none of their data.
+func readPlan(ctx context.Context, c *chain, timeMs int64, of scope) (*plan, error) {
+	h, topic := c.head, of.topic
+	if err := c.checkComplete(); err != nil {
+		return nil, err
 	}
 	outside := failure(ErrOutOfRange, "%s is outside the range of the backup at %s, which is %s to %s",
-		formatMs(timeMs), c.objects, formatMs(h.GetOldestMs()), formatMs(h.GetRestorableMs()))
-	// One topic may reach further back than the rest.
-	if timeMs > h.GetRestorableMs() || (timeMs < h.GetOldestMs() && topic == "") {
+		formatMs(timeMs), c.objects, formatMs(c.oldestMs()), formatMs(h.GetRestorableMs()))
+	// One topic may reach further back than the rest, but a prune keeps no offsets for it.
+	if timeMs > h.GetRestorableMs() || (timeMs < c.oldestMs() && topic == "") || (timeMs < c.prune.GetHorizonMs() && of.offsets) {
 		return nil, outside
 	}
 	p := &plan{
@@ -79,19 +90,19 @@ func readPlan(ctx context.Context, c *chain, timeMs int64, topic string) (*plan,
 		if entry.GetAfterMs() >= timeMs {
 			p.applyLate(entry)
 		} else if !p.apply(entry) {
-			return nil, errDamaged(c.objects, entryName(entry.GetRun(), entry.GetNumber()), "does not follow the entries before it")
+			return nil, errDamaged(c.objects, entry.entryName(), doesNotFollow)
 		}
 	}
 	maps.DeleteFunc(p.topics, func(_ string, t *pb.CatalogTopic) bool {
 		t.PartitionsMs = slices.DeleteFunc(t.GetPartitionsMs(), func(ms int64) bool { return ms > timeMs })
-		return len(t.GetPartitionsMs()) == 0 || (topic != "" && t.GetName() != topic)
+		return len(t.GetPartitionsMs()) == 0 || (topic != "" && t.GetName() != topic) || timeMs < horizonOf(c.prune, t.GetId())
 	})
 	for _, offsets := range p.offsets {
 		p.startAddedPartitions(offsets)
 	}
-	blind := p.checkBlindSpots(topic == "")
+	blind := p.checkBlindSpots(of)
 	switch {
-	case timeMs < h.GetOldestMs() && (blind != nil || len(p.topics) == 0):
+	case timeMs < c.oldestMs() && (blind != nil || len(p.topics) == 0):
 		return nil, outside
 	case topic != "" && len(p.topics) == 0:
 		return nil, failure(client.ErrUnknownTopic, "the backup at %s has no topic %q as of %s; if it was deleted, choose an earlier time", c.objects, topic, formatMs(timeMs))
@@ -99,11 +110,11 @@ func readPlan(ctx context.Context, c *chain, timeMs int64, topic string) (*plan,
 	return p, blind
 }
 
-func (p *plan) checkBlindSpots(wholeCluster bool) error {
+func (p *plan) checkBlindSpots(of scope) error {
 	var afterMs, untilMs int64
 	var reason string
 	for _, b := range p.blindSpots {
-		if p.topics[b.GetTopicId()] != nil || (wholeCluster && b.GetTopicId() == "") {
+		if p.topics[b.GetTopicId()] != nil || (of.topic == "" && b.GetTopicId() == "") || (of.offsets && b.GetReason() == offsetsDropped) {
 			afterMs, untilMs, reason = min(cmp.Or(afterMs, b.GetAfterMs()), b.GetAfterMs()), max(untilMs, b.GetUntilMs()), cmp.Or(reason, b.GetReason())
 		}
 	}
@@ -114,8 +125,10 @@ func (p *plan) checkBlindSpots(wholeCluster bool) error {
 		formatMs(p.timeMs), reason, formatMs(afterMs), formatMs(untilMs))
 }
 
+const doesNotFollow = "does not follow the entries before it"
+
 // apply reports whether the entry's sections continue their partitions.
-func (p *plan) apply(entry *statepb.BackupEntry) bool {
+func (p *plan) apply(entry link) bool {
 	if catalog := entry.GetCatalog(); catalog != nil {
 		if p.users == nil || catalog.GetUsersMs() <= p.timeMs {
 			p.users = catalog
@@ -148,7 +161,7 @@ func (p *plan) apply(entry *statepb.BackupEntry) bool {
 		p.applyOffsets(offsets)
 	}
 	for i, section := range entry.GetSections() {
-		if !p.applySection(place{entry.GetNumber(), i}, section) {
+		if !p.applySection(place{entry.index, i}, section) {
 			return false
 		}
 	}
@@ -156,12 +169,12 @@ func (p *plan) apply(entry *statepb.BackupEntry) bool {
 }
 
 // applyLate takes only batches from an entry that is past the plan's time. None of them is of a transaction that had committed by then.
-func (p *plan) applyLate(entry *statepb.BackupEntry) {
+func (p *plan) applyLate(entry link) {
 	for i, s := range entry.GetSections() {
-		switch part := p.partitions[partitionKey{s.GetTopicId(), s.GetPartition()}]; {
+		switch part := p.partitions[keyOf(s)]; {
 		case part == nil || part.replaced != nil:
 		case s.GetFresh():
-			part.replaced = &place{entry.GetNumber(), i}
+			part.replaced = &place{entry.index, i}
 		case s.GetFirstMs() <= p.timeMs:
 			part.bytes += int64(s.GetLength())
 		}
@@ -175,7 +188,7 @@ func (p *plan) applyOffsets(stored *statepb.BackupOffsets) {
 		p.offsets[stored.GetCoordinator()] = offsets
 	}
 	for _, c := range stored.GetChanges() {
-		switch key := (offsetKey{c.GetGroup(), partitionKey{c.GetTopicId(), c.GetPartition()}}); {
+		switch key := offsetKeyOf(c); {
 		case c.GetTimeMs() > p.timeMs:
 		case c.GetOffset() < 0:
 			delete(offsets, key)
@@ -211,7 +224,7 @@ func (p *plan) startAddedPartitions(offsets map[offsetKey]*pb.OffsetChange) {
 }
 
 func (p *plan) applySection(at place, s *statepb.BackupSection) bool {
-	key := partitionKey{s.GetTopicId(), s.GetPartition()}
+	key := keyOf(s)
 	if s.GetFresh() {
 		p.partitions[key] = &partitionPlan{fresh: at, start: s.GetStartOffset(), next: s.GetFromOffset()}
 	}

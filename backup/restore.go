@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/google/uuid"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/cluster/topicconfig"
@@ -25,7 +24,6 @@ const (
 	// heartbeatInterval is well within the ten minutes after which the cluster gives a restore up.
 	heartbeatInterval = time.Minute
 	abandonTimeout    = 10 * time.Second
-	maxImportOffsets  = 2000
 )
 
 // RestoreConfig says what to restore.
@@ -34,9 +32,12 @@ type RestoreConfig struct {
 	From string
 	// ToTime is the time as of which to restore, inclusive. The default is the newest that the backup has.
 	ToTime time.Time
-	// Topic restores only that topic, without holds, groups or users, into a cluster that
+	// Topic restores only that topic, without holds or users, into a cluster that
 	// may have others. It gets the name As, if that is set.
 	Topic, As string
+	// Groups gives the groups that read Topic their offsets in the restored one, and leaves their other offsets
+	// alone. A group that has members is refused with [client.ErrGroupInUse]. A whole cluster always gets its groups.
+	Groups bool
 	// Progress, if set, is called one call at a time, and must be quick.
 	Progress func(Progress)
 }
@@ -78,24 +79,28 @@ func Restore(ctx context.Context, c *client.Client, cfg RestoreConfig) (RestoreR
 		return RestoreResult{}, err
 	}
 	defer objects.Close()
-	head, err := readHead(ctx, objects)
-	if err != nil {
-		return RestoreResult{}, err
-	}
-	timeMs := head.GetRestorableMs()
+	return withView(ctx, objects, func(v view) (RestoreResult, error) { return restoreView(ctx, c, v, cfg) })
+}
+
+func restoreView(ctx context.Context, c *client.Client, v view, cfg RestoreConfig) (RestoreResult, error) {
+	timeMs := v.head.GetRestorableMs()
 	if !cfg.ToTime.IsZero() {
 		timeMs = cfg.ToTime.UnixMilli()
 	}
-	chain, err := openChain(ctx, objects, head, timeMs)
+	cfg.Groups = cfg.Groups || cfg.Topic == ""
+	chain, err := openChain(ctx, v, timeMs)
 	if err != nil {
 		return RestoreResult{}, err
 	}
-	plan, err := readPlan(ctx, chain, timeMs, cfg.Topic)
+	plan, err := readPlan(ctx, chain, timeMs, scope{cfg.Topic, cfg.Groups})
 	if err != nil {
 		return RestoreResult{}, err
 	}
 	r := &restore{client: c, cfg: cfg, chain: chain, plan: plan, targets: map[partitionKey]*target{}, newIDs: map[string]string{}}
 	if err := r.layOut(ctx); err != nil {
+		return RestoreResult{}, err
+	}
+	if err := r.checkGroups(ctx); err != nil {
 		return RestoreResult{}, err
 	}
 	if err := r.run(ctx); err != nil {
@@ -161,7 +166,7 @@ func (r *restore) layOut(ctx context.Context) error {
 		if r.plan.timeMs-was.GetRestoredMs() < settings.RetentionMs {
 			topic.DormantMs = was.GetDormantMs()
 		}
-		if r.cfg.Topic != "" {
+		if !r.cfg.Groups {
 			r.dropConfig(topic, "protect.", "its groups are not restored")
 		}
 		r.request.Topics, r.newIDs[was.GetId()] = append(r.request.Topics, topic), topic.GetId()
@@ -199,7 +204,7 @@ func (r *restore) run(ctx context.Context) error {
 		}
 	})
 	err := r.importRecords(ctx)
-	if err == nil && r.cfg.Topic == "" {
+	if err == nil && r.cfg.Groups {
 		err = r.importOffsets(ctx)
 	}
 	stopHeartbeats()
@@ -214,31 +219,6 @@ func (r *restore) run(ctx context.Context) error {
 		return fmt.Errorf("finish the restore (its topics are either all there or all absent): %w", err)
 	}
 	return nil
-}
-
-func (r *restore) importOffsets(ctx context.Context) error {
-	byGroup := map[string][]*pb.OffsetChange{}
-	for _, offsets := range r.plan.offsets {
-		for key, o := range offsets {
-			if t := r.targets[key.partitionKey]; t != nil {
-				// Only a commit outside a transaction can be past the cut, by a clock that was behind.
-				o.Group, o.TopicId, o.Offset = "", t.topic.GetId(), min(o.GetOffset(), t.end)
-				byGroup[key.group] = append(byGroup[key.group], o)
-			}
-		}
-	}
-	calls, ctx := errgroup.WithContext(ctx)
-	calls.SetLimit(maxImports)
-	for group, offsets := range byGroup {
-		for some := range slices.Chunk(offsets, maxImportOffsets) {
-			calls.Go(func() error {
-				_, err := rawcall.Do(ctx, r.client, "", pb.BrokerServiceClient.ImportOffsets, &pb.ImportOffsetsRequest{Group: group, Offsets: some, RequestId: rand.Uint64() | 1})
-				return err
-			})
-		}
-	}
-	r.groups = len(byGroup)
-	return calls.Wait()
 }
 
 // holds returns the record of holds as it was at the time, and those that were placed later and never released.

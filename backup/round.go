@@ -22,24 +22,25 @@ type partitionKey struct {
 	partition int32
 }
 
+func keyOf(s *statepb.BackupSection) partitionKey {
+	return partitionKey{s.GetTopicId(), s.GetPartition()}
+}
+
 // run is one process's work on a backup. The writer's lock guards it during a round.
 type run struct {
 	*writer
 	client  *client.Client
 	cfg     RunConfig
 	cursors map[partitionKey]*cursor
+	// offsets has, by coordinator, the last change that this process stored for each offset.
+	offsets map[int32]map[offsetKey]*pb.OffsetChange
+	// prune is the latest that a check has seen, and damage what the check found.
+	prune  *statepb.BackupPrune
+	damage problems
 	// stored is as of the last head that a round stored.
 	stored Status
 	// These count offsets in the current round, and bytes in all.
 	copied, toCopy, bytes int64
-}
-
-func newRun(c *client.Client, cfg RunConfig, w *writer) *run {
-	r := &run{writer: w, client: c, cfg: cfg, cursors: map[partitionKey]*cursor{}}
-	for _, stored := range w.head.GetCursors() {
-		r.cursors[partitionKey{stored.GetTopicId(), stored.GetPartition()}] = &cursor{BackupCursor: stored}
-	}
-	return r
 }
 
 // round copies the cluster as far as a survey finds it, and returns the latest time in the cluster.
@@ -67,9 +68,13 @@ func (r *run) round(ctx, working context.Context, catchUp, following bool) (late
 	}); err != nil {
 		return 0, err
 	}
-	r.stored = statusOf(r.head)
+	r.mu.Lock()
+	r.stored = statusOf(view{head: r.head, prune: r.prune}, r.head.GetTally())
+	whole := r.damage.count == 0
+	r.mu.Unlock()
 	r.showProgress()
-	if copyErr == nil {
+	// The cluster is not told of a damaged backup, so that its alert of an old one fires.
+	if copyErr == nil && whole {
 		// The backup is whole without the report, and the next round makes another.
 		_, _ = rawcall.Do(ctx, r.client, "", pb.BrokerServiceClient.ReportBackup, &pb.ReportBackupRequest{RestorableMs: r.head.GetRestorableMs(), Following: following})
 	}
@@ -185,6 +190,30 @@ func (r *run) copyAll(ctx, working context.Context, survey *pb.SurveyResponse) e
 	return readers.Wait()
 }
 
+// offsetsDropped is stored, and tells a restore that a blind spot concerns offsets.
+const offsetsDropped = "the history of group offsets was dropped before it was copied"
+
+// dropRepeats leaves out the changes that change nothing, and notes the others in stored.
+// Kafka's consumers commit every few seconds, even if they have read nothing.
+func dropRepeats(stored map[offsetKey]*pb.OffsetChange, changes []*pb.OffsetChange) []*pb.OffsetChange {
+	return slices.DeleteFunc(changes, func(c *pb.OffsetChange) bool {
+		key := offsetKeyOf(c)
+		if was := stored[key]; was != nil && was.GetTimeMs() <= c.GetTimeMs() {
+			again := proto.CloneOf(was)
+			again.TimeMs = c.GetTimeMs()
+			if proto.Equal(again, c) {
+				return true
+			}
+		}
+		if c.GetOffset() < 0 {
+			delete(stored, key)
+		} else {
+			stored[key] = c
+		}
+		return false
+	})
+}
+
 func (r *run) copyOffsets(ctx, working context.Context, coordinator int32) error {
 	for more := true; more; {
 		request := &pb.ExportOffsetsRequest{Coordinator: coordinator, Position: r.head.GetPositions()[coordinator]}
@@ -193,9 +222,13 @@ func (r *run) copyOffsets(ctx, working context.Context, coordinator int32) error
 			return fmt.Errorf("group offsets: %w", err)
 		}
 		if err := r.update(working, func() {
-			offsets := &statepb.BackupOffsets{Coordinator: coordinator, Fresh: page.SinceMs != nil, Changes: page.GetChanges()}
+			offsets := &statepb.BackupOffsets{Coordinator: coordinator, Fresh: page.SinceMs != nil}
+			if offsets.GetFresh() || r.offsets[coordinator] == nil {
+				r.offsets[coordinator] = map[offsetKey]*pb.OffsetChange{}
+			}
+			offsets.Changes = dropRepeats(r.offsets[coordinator], page.GetChanges())
 			if offsets.GetFresh() {
-				r.addBlindSpot(&statepb.BlindSpot{UntilMs: page.GetSinceMs(), Reason: "the history of group offsets was dropped before it was copied"})
+				r.addBlindSpot(&statepb.BlindSpot{UntilMs: page.GetSinceMs(), Reason: offsetsDropped})
 			}
 			r.head.Positions[coordinator] = page.GetPosition()
 			if offsets.GetFresh() || len(offsets.GetChanges()) > 0 {

@@ -23,6 +23,10 @@ const (
 	// windDown is how long a run goes on after it was told to stop, to save its work.
 	windDown   = 3 * time.Second
 	roundPause = 50 * time.Millisecond
+	// Between two searches for missing objects, a run that follows waits minCheckPause, or checkPauses times as long as the last took.
+	minCheckPause = time.Minute
+	checkPauses   = 100
+	maxCheckPause = 24 * time.Hour
 )
 
 // RunConfig says where and how to back up.
@@ -44,6 +48,7 @@ type RunConfig struct {
 // ends. A later run takes over from one that is still going, which gets [ErrTakenOver].
 //
 // Records that were removed before the run reached them are lost to the backup: check [Status.NewGaps].
+// A run that finds an object missing still copies what is new, which is of use once that is put back, and then returns [ErrDamaged].
 func Run(ctx context.Context, c *client.Client, cfg RunConfig) (Status, error) {
 	if cfg.Interval < 0 {
 		return Status{}, failure(client.ErrInvalid, "interval %v is negative", cfg.Interval)
@@ -54,16 +59,12 @@ func Run(ctx context.Context, c *client.Client, cfg RunConfig) (Status, error) {
 		return Status{}, err
 	}
 	defer objects.Close()
-	head, err := readHead(ctx, objects)
-	if errors.Is(err, ErrNoBackup) {
-		head, err = new(statepb.BackupHead), nil
+	r := &run{
+		writer: &writer{objects: objects, retryTimeout: runTimeout, logger: cfg.Logger}, client: c, cfg: cfg,
+		cursors: map[partitionKey]*cursor{}, offsets: map[int32]map[offsetKey]*pb.OffsetChange{},
 	}
-	if err != nil {
-		return Status{}, err
-	}
-	r := newRun(c, cfg, &writer{objects: objects, retryTimeout: runTimeout, logger: cfg.Logger, head: head})
 	if err := r.start(ctx); err != nil {
-		return Status{}, err
+		return r.stored, err
 	}
 
 	working, stop := wait.Outlast(ctx, windDown)
@@ -71,28 +72,72 @@ func Run(ctx context.Context, c *client.Client, cfg RunConfig) (Status, error) {
 		stop()
 		_ = r.wait() // a failed upload has failed the run, or was cut short with it
 	}()
-	if cfg.Follow {
+	if cfg.Follow && r.damage.count == 0 {
 		r.retryTimeout = math.MaxInt64
 		err = r.follow(ctx, working)
 	} else {
 		err = r.catchUp(ctx, working)
 	}
-	r.stored.NewGaps = r.newGaps
-	return r.stored, err
+	r.stored.NewGaps, r.stored.Problems, r.stored.ProblemCount = r.newGaps, r.damage.listed, r.damage.count
+	return r.stored, cmp.Or(err, r.damage.err(objects))
 }
 
 // start checks that the cluster is the backup's before it writes anything.
 func (r *run) start(ctx context.Context) error {
+	var err error
+	r.stored, err = withView(ctx, r.objects, func(v view) (Status, error) { return statusOf(v, v.head.GetTally()), nil })
+	if err != nil && !errors.Is(err, ErrNoBackup) {
+		return err
+	}
 	cluster, err := rawcall.Do(ctx, r.client, "", pb.BrokerServiceClient.Metadata, &pb.MetadataRequest{})
 	if err != nil {
 		return err
 	}
-	r.head.ClusterId = cmp.Or(r.head.GetClusterId(), cluster.GetClusterId())
-	if err := r.checkCluster(cluster.GetClusterId()); err != nil {
+	if err := r.takeOver(ctx, func(head *statepb.BackupHead) error {
+		head.ClusterId = cmp.Or(head.GetClusterId(), cluster.GetClusterId())
+		return r.checkCluster(cluster.GetClusterId())
+	}); err != nil {
 		return err
 	}
-	r.stored = statusOf(r.head)
-	return r.begin(ctx)
+	r.stored.ClusterID = r.head.GetClusterId()
+	for _, stored := range r.head.GetCursors() {
+		r.cursors[partitionKey{stored.GetTopicId(), stored.GetPartition()}] = &cursor{BackupCursor: stored}
+	}
+	return r.check(ctx)
+}
+
+// check looks for missing objects. It can run beside a round.
+func (r *run) check(ctx context.Context) error {
+	found, err := withView(ctx, r.objects, func(v view) (inventory, error) { return takeInventory(ctx, v) })
+	if err != nil && !errors.Is(err, ErrDamaged) {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.damage = found.problems
+	if found.head == nil { // the head, or the record of a prune, is what is damaged
+		_ = r.damage.note(err)
+		return nil
+	}
+	r.prune, r.head.Pruned = found.prune, found.replaced() > 0
+	if found.head.GetRun() == r.head.GetRun() && found.tally.GetEntries() == r.head.GetEntries() {
+		r.head.Tally = found.tally
+	}
+	return nil
+}
+
+// watch checks now and then, and returns once it has found damage.
+func (r *run) watch(ctx context.Context) {
+	for pause := minCheckPause; wait.Sleep(ctx, pause); {
+		began := time.Now()
+		if err := r.check(ctx); err != nil && ctx.Err() == nil {
+			r.logger.Warn("cannot check the backup for missing objects; trying again later", "error", err)
+		}
+		if r.damage.count > 0 {
+			return
+		}
+		pause = max(minCheckPause, min(checkPauses*time.Since(began), maxCheckPause))
+	}
 }
 
 func (r *run) checkCluster(id string) error {
@@ -135,6 +180,11 @@ func (r *run) catchUp(ctx, working context.Context) error {
 }
 
 func (r *run) follow(ctx, working context.Context) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer wait.Go(ctx, func(ctx context.Context) {
+		defer stop()
+		r.watch(ctx)
+	})()
 	var lastMs int64
 	var behind, failing bool
 	for ctx.Err() == nil {

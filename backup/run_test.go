@@ -143,20 +143,21 @@ func TestAFollowerCopiesTheLastRecordsWhenItIsStopped(t *testing.T) {
 	r.want("a", "0:last")
 }
 
+func (s *site) restorableMetric() string {
+	_, value, _ := strings.Cut(s.node.Metrics(), "\nmillpond_backup_restorable_timestamp_seconds ")
+	value, _, _ = strings.Cut(value, "\n")
+	return value
+}
+
 func TestBrokersShowTheNewestRestorableTime(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	metric := func() (value string) {
-		_, value, _ = strings.Cut(s.node.Metrics(), "\nmillpond_backup_restorable_timestamp_seconds ")
-		value, _, _ = strings.Cut(value, "\n")
-		return value
-	}
-	if value := metric(); value != "" {
+	if value := s.restorableMetric(); value != "" {
 		t.Fatalf("the metric is %s before any backup", value)
 	}
 	want := float64(s.backUp().Newest.UnixMilli()) / 1000
 	eventually(t, "the metric", func() bool {
-		got, _ := strconv.ParseFloat(metric(), 64)
+		got, _ := strconv.ParseFloat(s.restorableMetric(), 64)
 		return got == want
 	})
 }

@@ -1,5 +1,6 @@
 // Package backup copies a cluster to a directory or an S3-compatible bucket while
 // it runs, and restores it, or one of its topics, as of any time that the copy covers.
+// It also verifies a copy, and prunes the times that are no longer wanted.
 //
 // A backup is named by a URL: file:///path, or s3://bucket/prefix.
 package backup
@@ -13,6 +14,7 @@ import (
 	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/objectstore"
+	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
 var (
@@ -24,7 +26,9 @@ var (
 	ErrOutOfRange = errors.New("time out of range")
 	// ErrOtherCluster means that a URL holds the backup of another cluster.
 	ErrOtherCluster = errors.New("the backup is of another cluster")
-	// ErrTakenOver means that a later run has begun to write to the same URL.
+	// ErrBadURL means that a URL names no place, or that AWS's settings are unusable. It comes with [client.ErrInvalid].
+	ErrBadURL = errors.New("bad URL")
+	// ErrTakenOver means that a later run has begun to write to the same URL, or a later prune to prune it.
 	ErrTakenOver = errors.New("another run has taken over the backup")
 )
 
@@ -37,6 +41,11 @@ type Status struct {
 	Bytes          int64
 	// Topics are those that the cluster had when it was last seen.
 	Topics []string
+	// Deleted are the latest 100 deleted topics that the backup has.
+	Deleted []DeletedTopic
+	// Problems are the first 100 of ProblemCount. If there are any, the status comes with [ErrDamaged].
+	Problems     []Problem
+	ProblemCount int64
 	// Gaps and BlindSpots are the latest 100 of GapCount and BlindSpotCount.
 	Gaps                     []Gap
 	BlindSpots               []BlindSpot
@@ -45,6 +54,20 @@ type Status struct {
 	// what was removed before there was a backup is no failure of it.
 	NewGaps int64
 }
+
+// DeletedTopic can be restored as of times before Deleted.
+type DeletedTopic struct {
+	Name, ID string
+	Deleted  time.Time
+}
+
+// Problem is an object that is missing or damaged.
+type Problem struct {
+	// Object is its name below the backup's URL, and Fault a phrase such as "is missing".
+	Object, Fault string
+}
+
+func (p Problem) String() string { return p.Object + " " + p.Fault }
 
 // Gap is records that retention, a trim or a delete removed before they were copied.
 type Gap struct {
@@ -69,7 +92,7 @@ type BlindSpot struct {
 	Reason       string
 }
 
-// Progress is how far a run's current round, or a restore, has got.
+// Progress is how far a run's current round, a restore, a verification or a prune has got.
 type Progress struct {
 	// Bytes have been moved since the start.
 	Bytes int64
@@ -79,29 +102,36 @@ type Progress struct {
 	Newest time.Time
 }
 
-// ReadStatus describes the backup at a URL. It needs no cluster, and does not check the records.
+// ReadStatus describes the backup at a URL, and lists its objects to see that none is missing. If one is, it returns
+// the status and [ErrDamaged]. It needs no cluster, and does not read the records: [Verify] does.
 func ReadStatus(ctx context.Context, url string) (Status, error) {
 	objects, err := openStore(url)
 	if err != nil {
 		return Status{}, err
 	}
 	defer objects.Close()
-	head, err := readHead(ctx, objects)
-	return statusOf(head), err
+	found, err := withView(ctx, objects, func(v view) (inventory, error) { return takeInventory(ctx, v) })
+	return found.status(), err
 }
 
 func openStore(url string) (objectstore.Store, error) {
 	objects, err := objectstore.Open(url)
 	if err != nil {
-		return nil, failure(client.ErrInvalid, "backup location: %v", err)
+		return nil, failure(errors.Join(ErrBadURL, client.ErrInvalid), "backup location: %v", err)
 	}
 	return objects, nil
 }
 
-func statusOf(head *statepb.BackupHead) Status {
+func statusOf(v view, tally *statepb.BackupTally) Status {
+	head := v.head
 	s := Status{
-		ClusterID: head.GetClusterId(), Oldest: timeOf(head.GetOldestMs()), Newest: timeOf(head.GetRestorableMs()),
-		Bytes: head.GetBytes(), GapCount: head.GetGapCount(), BlindSpotCount: head.GetBlindSpotCount(),
+		ClusterID: head.GetClusterId(), Oldest: timeOf(v.oldestMs()), Newest: timeOf(head.GetRestorableMs()),
+		Bytes: v.bytes(), GapCount: head.GetGapCount(), BlindSpotCount: head.GetBlindSpotCount(),
+	}
+	for _, d := range tally.GetDeletions() {
+		if d.GetTimeMs() > horizonOf(v.prune, d.GetTopicId()) {
+			s.Deleted = append(s.Deleted, deletedTopicOf(d))
+		}
 	}
 	for _, topic := range head.GetCatalog().GetTopics() {
 		s.Topics = append(s.Topics, topic.GetName())
@@ -113,6 +143,10 @@ func statusOf(head *statepb.BackupHead) Status {
 		s.BlindSpots = append(s.BlindSpots, BlindSpot{timeOf(b.GetAfterMs()), timeOf(b.GetUntilMs()), b.GetReason()})
 	}
 	return s
+}
+
+func deletedTopicOf(d *pb.Deletion) DeletedTopic {
+	return DeletedTopic{d.GetTopic(), d.GetTopicId(), timeOf(d.GetTimeMs())}
 }
 
 func gapOf(g *statepb.BackupGap) Gap {

@@ -2,6 +2,7 @@ package backup
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"log/slog"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/objectstore"
+	pb "github.com/millpond-log/millpond/proto/millpond/v1"
 )
 
 const (
@@ -23,7 +25,7 @@ const (
 	commitInterval = 2 * time.Second
 	// A run goes on under a new name after this many entries. That bounds a folder, and what a lost head takes with it.
 	runEntries = 10_000
-	// maxListed is how many gaps and blind spots a head lists.
+	// maxListed is how many gaps, blind spots and deletions a head lists.
 	maxListed = 100
 )
 
@@ -47,13 +49,53 @@ type writer struct {
 	err         error
 }
 
+// takeOver makes the writer the backup's latest run, unless accept refuses the head that it would go on from.
+//
+// The run before may store one more head after this one has read it, and the entries that only that head counts are
+// then left out of the chain. A prune must not replace those. So the head is read again after the claim is stored:
+// a prune that has not seen the claim has not seen more entries than are taken over here.
+func (w *writer) takeOver(ctx context.Context, accept func(*statepb.BackupHead) error) error {
+	read := func() error {
+		v, err := withView(ctx, w.objects, func(v view) (view, error) { return v, nil })
+		if errors.Is(err, ErrNoBackup) {
+			v.head, err = new(statepb.BackupHead), nil
+		}
+		if err != nil {
+			return err
+		}
+		w.head = v.head
+		w.head.Pruned = v.replaced() > 0
+		return accept(w.head)
+	}
+	if err := read(); err != nil {
+		return err
+	}
+	later, err := listRoots(ctx, w.objects, runsPrefix, w.head.GetRun())
+	if err != nil {
+		return err
+	}
+	run := idAfter(max(w.head.GetRun(), later.latest()))
+	claim := runsPrefix + run + claimSuffix
+	if err := putFrame(ctx, w.objects, claim, &statepb.BackupClaim{Run: w.head.GetRun(), Entries: w.head.GetEntries()}); err != nil {
+		return err
+	}
+	if err := read(); err != nil {
+		return err
+	}
+	if err := w.begin(ctx, run); err != nil {
+		return err
+	}
+	_ = w.objects.Delete(ctx, claim) // A run needs no right to delete. A prune removes what it leaves.
+	return nil
+}
+
 // begin goes on from the head under a new name.
-func (w *writer) begin(ctx context.Context) error {
+func (w *writer) begin(ctx context.Context, run string) error {
 	head := w.head
 	if head.GetEntries() > head.GetInherited() {
 		head.Parent, head.Inherited = head.GetRun(), head.GetEntries()
 	}
-	head.Run = runAfter(head.GetRun())
+	head.Run = run
 	w.entry = new(statepb.BackupEntry)
 	return w.putHead(ctx)
 }
@@ -67,14 +109,14 @@ func (w *writer) warnOfRetry(err error) {
 }
 
 func (w *writer) putHead(ctx context.Context) error {
-	var later string
+	var later roots
 	name := runsPrefix + w.head.GetRun()
 	if err := retry(ctx, w.retryTimeout, w.warnOfRetry, func() (err error) {
-		later, err = lastRun(ctx, w.objects, runsPrefix, name, headName)
+		later, err = listRoots(ctx, w.objects, runsPrefix, w.head.GetRun())
 		return err
 	}); err != nil {
 		return err
-	} else if later != "" {
+	} else if later.latest() != "" {
 		return fmt.Errorf("%w at %s", ErrTakenOver, w.objects)
 	}
 	framed, err := frame(w.head)
@@ -136,7 +178,7 @@ func (w *writer) addBlindSpot(spot *statepb.BlindSpot) {
 	}
 }
 
-func appendListed[T *statepb.BackupGap | *statepb.BlindSpot](list []T, item T) []T {
+func appendListed[T *statepb.BackupGap | *statepb.BlindSpot | *pb.Deletion](list []T, item T) []T {
 	return append(slices.Delete(list, 0, max(0, len(list)+1-maxListed)), item)
 }
 
@@ -151,20 +193,21 @@ func (w *writer) seal(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	h.Tally = tallied(h.GetTally(), entry)
 	h.Entries, h.Bytes = h.GetEntries()+1, h.GetBytes()+w.dataBytes+int64(len(framed))
 	w.entry, w.data, w.dataBytes, w.indexBytes = new(statepb.BackupEntry), nil, 0, 0
 	if w.uploads == nil {
 		w.uploads, w.uploading = errgroup.WithContext(ctx)
 		w.uploads.SetLimit(maxUploads)
 	}
-	uploading := w.uploading
+	uploading, at := w.uploading, slot{logPrefix, entry.GetRun(), entry.GetNumber()}
 	w.uploads.Go(func() error {
 		if len(data) > 0 {
-			if err := w.put(uploading, dataName(entry.GetRun(), entry.GetNumber()), data...); err != nil {
+			if err := w.put(uploading, at.dataName(), data...); err != nil {
 				return err
 			}
 		}
-		return w.put(uploading, entryName(entry.GetRun(), entry.GetNumber()), framed)
+		return w.put(uploading, at.entryName(), framed)
 	})
 	return nil
 }
@@ -185,7 +228,7 @@ func (w *writer) flush(ctx context.Context) error {
 	if err := w.putHead(ctx); err != nil || w.head.GetEntries()-w.head.GetInherited() < runEntries {
 		return err
 	}
-	return w.begin(ctx)
+	return w.begin(ctx, nextName(w.head.GetRun()))
 }
 
 // commit stores everything so far, with a last change to the head.

@@ -44,7 +44,7 @@ func TestReleases(t *testing.T) {
 	}
 	for _, release := range releases {
 		fixture := filepath.Join("testdata", release.Name())
-		for name, test := range map[string]func(*testing.T, string){"open": testOpen, "replay": testReplay, "restore": testRestore} {
+		for name, test := range map[string]func(*testing.T, string){"open": testOpen, "replay": testReplay, "restore": testRestore, "prune": testPrune} {
 			t.Run(release.Name()+"/"+name, func(t *testing.T) {
 				t.Parallel()
 				test(t, fixture)
@@ -109,8 +109,28 @@ func testReplay(t *testing.T, fixture string) {
 }
 
 func testRestore(t *testing.T, fixture string) {
+	expectRestores(t, fixture, unpack(t, filepath.Join(fixture, backupFile)))
+}
+
+// testPrune leaves only the newest time, so that every entry is replaced.
+func testPrune(t *testing.T, fixture string) {
+	place := unpack(t, filepath.Join(fixture, backupFile))
+	status, err := backup.ReadStatus(t.Context(), place)
+	testkit.Must(t, err)
+	result, err := backup.Prune(t.Context(), backup.PruneConfig{From: place, Before: status.Newest})
+	testkit.Must(t, err)
+	if left, _ := filepath.Glob(filepath.Join(place, "log/*/*.entry")); len(left) > 0 || !result.Oldest.Equal(status.Newest) {
+		t.Errorf("the prune left %q, and its result is %+v", left, result)
+	}
+	expectRestores(t, fixture, place)
+}
+
+func expectRestores(t *testing.T, fixture, place string) {
+	if verified, err := backup.Verify(t.Context(), backup.VerifyConfig{From: place}); err != nil || verified.Batches == 0 {
+		t.Fatalf("verifying the backup gave %+v and %v", verified, err)
+	}
 	c := start(t, openedAt, nodeDirs(t.TempDir())...)
-	result, err := backup.Restore(c.Ctx, c.Client, backup.RestoreConfig{From: unpack(t, filepath.Join(fixture, backupFile))})
+	result, err := backup.Restore(c.Ctx, c.Client, backup.RestoreConfig{From: place})
 	testkit.Must(t, err)
 	if !slices.Contains(result.Paused, "compacted") {
 		t.Errorf("the restore paused only %q", result.Paused)

@@ -31,8 +31,9 @@ func TestBackupToSeaweedFS(t *testing.T) {
 	})
 	server := seaweed.Start(t)
 	for name, test := range map[string]func(*testing.T, *seaweed.Proxy){
-		"paged listings and failed uploads": backupThroughFaults,
-		"a killed run":                      backupThroughAKill,
+		"paged listings and failed uploads":  backupThroughFaults,
+		"verify, and a prune that is killed": backupThroughAPrune,
+		"a killed run":                       backupThroughAKill,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -145,6 +146,68 @@ func backupThroughAKill(t *testing.T, proxy *seaweed.Proxy) {
 	if len(want) != 100+bulkRecords || !slices.Equal(got, want) {
 		t.Errorf("the %d restored records are not the %d originals", len(got), len(want))
 	}
+}
+
+func backupThroughAPrune(t *testing.T, proxy *seaweed.Proxy) {
+	url, source := proxy.URL("pruned"), newBackupShell(t)
+	proxy.LimitPages(3)
+	run(t, source.command("topic", "create", "orders"))
+	run(t, source.command("topic", "create", "bulk"))
+	for i := range 3 {
+		run(t, withInput(source.command("produce", "orders"), numbered("order %d", i*100, (i+1)*100)))
+		run(t, withInput(source.command("produce", "bulk"), numbered("%d"+strings.Repeat("x", 500_000), 0, 4)))
+		source.backup("run", "--to", url)
+	}
+	run(t, source.command("topic", "delete", "bulk", "--yes"))
+	horizon, want := source.backup("run", "--to", url), source.records("orders")
+	follower := spawn(t, source.command("backup", "run", "--follow", "--interval", "100ms", "--to", url))
+
+	// The first prune deletes two objects, and is then killed.
+	var deletes atomic.Int64
+	proxy.FailWhen(func(r *http.Request) seaweed.Fault {
+		if r.Method == http.MethodDelete && strings.Contains(r.URL.Path, "/log/") && deletes.Add(1) > 2 {
+			return seaweed.ServerError
+		}
+		return seaweed.None
+	})
+	doomed := spawn(t, source.command("backup", "prune", "--from", url, "--before", horizon.Newest, "--yes"))
+	doomed.await(t, "its third delete", func() error {
+		if n := deletes.Load(); n <= 2 {
+			return fmt.Errorf("it has tried %d", n)
+		}
+		return nil
+	})
+	doomed.Kill()
+	proxy.FailWhen(firstTry(http.MethodGet, seaweed.CutDownload))
+	source.backup("verify", "--from", url)
+	proxy.FailWhen(firstTry(http.MethodDelete, seaweed.LoseAnswer))
+	source.backup("prune", "--from", url, "--before", horizon.Newest, "--yes")
+	proxy.FailWhen(nil)
+
+	run(t, withInput(source.command("produce", "orders"), numbered("order %d", 300, 400)))
+	written := time.Now()
+	follower.await(t, "the last records to be copied", func() error {
+		if newest, _ := time.Parse(time.RFC3339, source.backup("status", "--from", url).Newest); !newest.After(written) {
+			return fmt.Errorf("the backup ends at %v", newest)
+		}
+		return nil
+	})
+	follower.Kill()
+	var downloads atomic.Int64
+	proxy.FailWhen(func(r *http.Request) seaweed.Fault {
+		if strings.HasSuffix(r.URL.Path, ".data") {
+			downloads.Add(1)
+		}
+		return seaweed.None
+	})
+	if left := source.backup("verify", "--from", url); horizon.Bytes < 6e6 || left.Bytes > 100e3 || downloads.Load() == 0 {
+		t.Errorf("the backup went from %d bytes to %d, and verify read %d data objects", horizon.Bytes, left.Bytes, downloads.Load())
+	}
+	target := newBackupShell(t)
+	run(t, target.command("backup", "restore", "--from", url, "--to-time", horizon.Newest))
+	wantLines(t, "the horizon", target.records("orders"), want)
+	run(t, target.command("backup", "restore", "--from", url, "--topic", "orders", "--as", "newest"))
+	wantLines(t, "the newest point", target.records("newest"), source.records("orders"))
 }
 
 // A backupShell runs the client program against a broker of its own.

@@ -52,7 +52,11 @@ type BackupHead struct {
 	BlindUntilMs int64 `protobuf:"varint,18,opt,name=blind_until_ms,json=blindUntilMs,proto3" json:"blind_until_ms,omitempty"`
 	// A batch that was under way, or stamped by a slow clock, is copied after its time is settled.
 	// Every batch is in an entry whose after_ms is less than its append time plus this.
-	LateMs        int64 `protobuf:"varint,19,opt,name=late_ms,json=lateMs,proto3" json:"late_ms,omitempty"`
+	LateMs int64 `protobuf:"varint,19,opt,name=late_ms,json=lateMs,proto3" json:"late_ms,omitempty"`
+	// It can be behind `entries`, since a run of 0.1.0 passes it on unchanged.
+	Tally *BackupTally `protobuf:"bytes,20,opt,name=tally,proto3" json:"tally,omitempty"`
+	// The run has seen that a prune replaced entries. That gives the head version 2.
+	Pruned        bool `protobuf:"varint,21,opt,name=pruned,proto3" json:"pruned,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -220,6 +224,250 @@ func (x *BackupHead) GetLateMs() int64 {
 	return 0
 }
 
+func (x *BackupHead) GetTally() *BackupTally {
+	if x != nil {
+		return x.Tally
+	}
+	return nil
+}
+
+func (x *BackupHead) GetPruned() bool {
+	if x != nil {
+		return x.Pruned
+	}
+	return false
+}
+
+// BackupTally sums up a chain's first entries, so that they need not be read.
+type BackupTally struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Entries uint64                 `protobuf:"varint,1,opt,name=entries,proto3" json:"entries,omitempty"`
+	// How many of them have data.
+	DataObjects uint64 `protobuf:"varint,2,opt,name=data_objects,json=dataObjects,proto3" json:"data_objects,omitempty"`
+	// The latest.
+	Deletions     []*v1.Deletion `protobuf:"bytes,3,rep,name=deletions,proto3" json:"deletions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupTally) Reset() {
+	*x = BackupTally{}
+	mi := &file_millpond_state_v1_backup_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupTally) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupTally) ProtoMessage() {}
+
+func (x *BackupTally) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_backup_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupTally.ProtoReflect.Descriptor instead.
+func (*BackupTally) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_backup_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *BackupTally) GetEntries() uint64 {
+	if x != nil {
+		return x.Entries
+	}
+	return 0
+}
+
+func (x *BackupTally) GetDataObjects() uint64 {
+	if x != nil {
+		return x.DataObjects
+	}
+	return 0
+}
+
+func (x *BackupTally) GetDeletions() []*v1.Deletion {
+	if x != nil {
+		return x.Deletions
+	}
+	return nil
+}
+
+// BackupClaim announces a run or a prune, before it reads what it builds on.
+type BackupClaim struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Of a run's claim: the head that was the latest just before.
+	Run           string `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
+	Entries       uint64 `protobuf:"varint,2,opt,name=entries,proto3" json:"entries,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupClaim) Reset() {
+	*x = BackupClaim{}
+	mi := &file_millpond_state_v1_backup_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupClaim) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupClaim) ProtoMessage() {}
+
+func (x *BackupClaim) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_backup_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupClaim.ProtoReflect.Descriptor instead.
+func (*BackupClaim) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_backup_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *BackupClaim) GetRun() string {
+	if x != nil {
+		return x.Run
+	}
+	return ""
+}
+
+func (x *BackupClaim) GetEntries() uint64 {
+	if x != nil {
+		return x.Entries
+	}
+	return 0
+}
+
+// BackupPrune puts an archive in place of a chain's first entries.
+type BackupPrune struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The prune that wrote the archive, and the archive's size, with the data that it adopted.
+	Archive        string `protobuf:"bytes,2,opt,name=archive,proto3" json:"archive,omitempty"`
+	ArchiveEntries uint64 `protobuf:"varint,3,opt,name=archive_entries,json=archiveEntries,proto3" json:"archive_entries,omitempty"`
+	ArchiveBytes   int64  `protobuf:"varint,4,opt,name=archive_bytes,json=archiveBytes,proto3" json:"archive_bytes,omitempty"`
+	// The entries that it replaces, their size, and the run that wrote the last of them.
+	Replaced      *BackupTally `protobuf:"bytes,5,opt,name=replaced,proto3" json:"replaced,omitempty"`
+	ReplacedBytes int64        `protobuf:"varint,6,opt,name=replaced_bytes,json=replacedBytes,proto3" json:"replaced_bytes,omitempty"`
+	LastRun       string       `protobuf:"bytes,7,opt,name=last_run,json=lastRun,proto3" json:"last_run,omitempty"`
+	// The horizon: no earlier time can be restored.
+	HorizonMs int64 `protobuf:"varint,8,opt,name=horizon_ms,json=horizonMs,proto3" json:"horizon_ms,omitempty"`
+	// By topic id, the earlier horizons of topics that a hold has kept.
+	TopicHorizonsMs map[string]int64 `protobuf:"bytes,9,rep,name=topic_horizons_ms,json=topicHorizonsMs,proto3" json:"topic_horizons_ms,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *BackupPrune) Reset() {
+	*x = BackupPrune{}
+	mi := &file_millpond_state_v1_backup_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupPrune) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupPrune) ProtoMessage() {}
+
+func (x *BackupPrune) ProtoReflect() protoreflect.Message {
+	mi := &file_millpond_state_v1_backup_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupPrune.ProtoReflect.Descriptor instead.
+func (*BackupPrune) Descriptor() ([]byte, []int) {
+	return file_millpond_state_v1_backup_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *BackupPrune) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *BackupPrune) GetArchive() string {
+	if x != nil {
+		return x.Archive
+	}
+	return ""
+}
+
+func (x *BackupPrune) GetArchiveEntries() uint64 {
+	if x != nil {
+		return x.ArchiveEntries
+	}
+	return 0
+}
+
+func (x *BackupPrune) GetArchiveBytes() int64 {
+	if x != nil {
+		return x.ArchiveBytes
+	}
+	return 0
+}
+
+func (x *BackupPrune) GetReplaced() *BackupTally {
+	if x != nil {
+		return x.Replaced
+	}
+	return nil
+}
+
+func (x *BackupPrune) GetReplacedBytes() int64 {
+	if x != nil {
+		return x.ReplacedBytes
+	}
+	return 0
+}
+
+func (x *BackupPrune) GetLastRun() string {
+	if x != nil {
+		return x.LastRun
+	}
+	return ""
+}
+
+func (x *BackupPrune) GetHorizonMs() int64 {
+	if x != nil {
+		return x.HorizonMs
+	}
+	return 0
+}
+
+func (x *BackupPrune) GetTopicHorizonsMs() map[string]int64 {
+	if x != nil {
+		return x.TopicHorizonsMs
+	}
+	return nil
+}
+
 // BackupCursor is how far a partition has been copied.
 type BackupCursor struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
@@ -235,7 +483,7 @@ type BackupCursor struct {
 
 func (x *BackupCursor) Reset() {
 	*x = BackupCursor{}
-	mi := &file_millpond_state_v1_backup_proto_msgTypes[1]
+	mi := &file_millpond_state_v1_backup_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -247,7 +495,7 @@ func (x *BackupCursor) String() string {
 func (*BackupCursor) ProtoMessage() {}
 
 func (x *BackupCursor) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_backup_proto_msgTypes[1]
+	mi := &file_millpond_state_v1_backup_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -260,7 +508,7 @@ func (x *BackupCursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupCursor.ProtoReflect.Descriptor instead.
 func (*BackupCursor) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_backup_proto_rawDescGZIP(), []int{1}
+	return file_millpond_state_v1_backup_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *BackupCursor) GetTopicId() string {
@@ -313,15 +561,17 @@ type BackupEntry struct {
 	Gaps       []*BackupGap     `protobuf:"bytes,8,rep,name=gaps,proto3" json:"gaps,omitempty"`
 	BlindSpots []*BlindSpot     `protobuf:"bytes,9,rep,name=blind_spots,json=blindSpots,proto3" json:"blind_spots,omitempty"`
 	// As in the run's head.
-	Parent        string `protobuf:"bytes,10,opt,name=parent,proto3" json:"parent,omitempty"`
-	Inherited     uint64 `protobuf:"varint,11,opt,name=inherited,proto3" json:"inherited,omitempty"`
+	Parent    string `protobuf:"bytes,10,opt,name=parent,proto3" json:"parent,omitempty"`
+	Inherited uint64 `protobuf:"varint,11,opt,name=inherited,proto3" json:"inherited,omitempty"`
+	// In an archive: the names of the objects that hold its sections.
+	Objects       []string `protobuf:"bytes,12,rep,name=objects,proto3" json:"objects,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BackupEntry) Reset() {
 	*x = BackupEntry{}
-	mi := &file_millpond_state_v1_backup_proto_msgTypes[2]
+	mi := &file_millpond_state_v1_backup_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -333,7 +583,7 @@ func (x *BackupEntry) String() string {
 func (*BackupEntry) ProtoMessage() {}
 
 func (x *BackupEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_backup_proto_msgTypes[2]
+	mi := &file_millpond_state_v1_backup_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -346,7 +596,7 @@ func (x *BackupEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupEntry.ProtoReflect.Descriptor instead.
 func (*BackupEntry) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_backup_proto_rawDescGZIP(), []int{2}
+	return file_millpond_state_v1_backup_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *BackupEntry) GetRun() string {
@@ -426,6 +676,13 @@ func (x *BackupEntry) GetInherited() uint64 {
 	return 0
 }
 
+func (x *BackupEntry) GetObjects() []string {
+	if x != nil {
+		return x.Objects
+	}
+	return nil
+}
+
 // BackupSection continues the copy of a partition.
 type BackupSection struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -446,14 +703,16 @@ type BackupSection struct {
 	// The append time of the first batch.
 	FirstMs int64 `protobuf:"varint,11,opt,name=first_ms,json=firstMs,proto3" json:"first_ms,omitempty"`
 	// The commit markers that were appended after their commit time.
-	Commits       []*BackupCommit `protobuf:"bytes,12,rep,name=commits,proto3" json:"commits,omitempty"`
+	Commits []*BackupCommit `protobuf:"bytes,12,rep,name=commits,proto3" json:"commits,omitempty"`
+	// In an archive: which of the entry's objects has the data, counted from 1. The sections of one object are adjacent.
+	Object        uint32 `protobuf:"varint,13,opt,name=object,proto3" json:"object,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BackupSection) Reset() {
 	*x = BackupSection{}
-	mi := &file_millpond_state_v1_backup_proto_msgTypes[3]
+	mi := &file_millpond_state_v1_backup_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -465,7 +724,7 @@ func (x *BackupSection) String() string {
 func (*BackupSection) ProtoMessage() {}
 
 func (x *BackupSection) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_backup_proto_msgTypes[3]
+	mi := &file_millpond_state_v1_backup_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -478,7 +737,7 @@ func (x *BackupSection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupSection.ProtoReflect.Descriptor instead.
 func (*BackupSection) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_backup_proto_rawDescGZIP(), []int{3}
+	return file_millpond_state_v1_backup_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *BackupSection) GetTopicId() string {
@@ -565,6 +824,13 @@ func (x *BackupSection) GetCommits() []*BackupCommit {
 	return nil
 }
 
+func (x *BackupSection) GetObject() uint32 {
+	if x != nil {
+		return x.Object
+	}
+	return 0
+}
+
 type BackupBatches struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Batches       []*v1.StoredBatch      `protobuf:"bytes,1,rep,name=batches,proto3" json:"batches,omitempty"`
@@ -574,7 +840,7 @@ type BackupBatches struct {
 
 func (x *BackupBatches) Reset() {
 	*x = BackupBatches{}
-	mi := &file_millpond_state_v1_backup_proto_msgTypes[4]
+	mi := &file_millpond_state_v1_backup_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -586,7 +852,7 @@ func (x *BackupBatches) String() string {
 func (*BackupBatches) ProtoMessage() {}
 
 func (x *BackupBatches) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_backup_proto_msgTypes[4]
+	mi := &file_millpond_state_v1_backup_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -599,7 +865,7 @@ func (x *BackupBatches) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupBatches.ProtoReflect.Descriptor instead.
 func (*BackupBatches) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_backup_proto_rawDescGZIP(), []int{4}
+	return file_millpond_state_v1_backup_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *BackupBatches) GetBatches() []*v1.StoredBatch {
@@ -621,7 +887,7 @@ type BackupCommit struct {
 
 func (x *BackupCommit) Reset() {
 	*x = BackupCommit{}
-	mi := &file_millpond_state_v1_backup_proto_msgTypes[5]
+	mi := &file_millpond_state_v1_backup_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -633,7 +899,7 @@ func (x *BackupCommit) String() string {
 func (*BackupCommit) ProtoMessage() {}
 
 func (x *BackupCommit) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_backup_proto_msgTypes[5]
+	mi := &file_millpond_state_v1_backup_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -646,7 +912,7 @@ func (x *BackupCommit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupCommit.ProtoReflect.Descriptor instead.
 func (*BackupCommit) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_backup_proto_rawDescGZIP(), []int{5}
+	return file_millpond_state_v1_backup_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *BackupCommit) GetProducerId() int64 {
@@ -689,7 +955,7 @@ type BackupOffsets struct {
 
 func (x *BackupOffsets) Reset() {
 	*x = BackupOffsets{}
-	mi := &file_millpond_state_v1_backup_proto_msgTypes[6]
+	mi := &file_millpond_state_v1_backup_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -701,7 +967,7 @@ func (x *BackupOffsets) String() string {
 func (*BackupOffsets) ProtoMessage() {}
 
 func (x *BackupOffsets) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_backup_proto_msgTypes[6]
+	mi := &file_millpond_state_v1_backup_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -714,7 +980,7 @@ func (x *BackupOffsets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupOffsets.ProtoReflect.Descriptor instead.
 func (*BackupOffsets) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_backup_proto_rawDescGZIP(), []int{6}
+	return file_millpond_state_v1_backup_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *BackupOffsets) GetCoordinator() int32 {
@@ -753,7 +1019,7 @@ type BackupGap struct {
 
 func (x *BackupGap) Reset() {
 	*x = BackupGap{}
-	mi := &file_millpond_state_v1_backup_proto_msgTypes[7]
+	mi := &file_millpond_state_v1_backup_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -765,7 +1031,7 @@ func (x *BackupGap) String() string {
 func (*BackupGap) ProtoMessage() {}
 
 func (x *BackupGap) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_backup_proto_msgTypes[7]
+	mi := &file_millpond_state_v1_backup_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -778,7 +1044,7 @@ func (x *BackupGap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupGap.ProtoReflect.Descriptor instead.
 func (*BackupGap) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_backup_proto_rawDescGZIP(), []int{7}
+	return file_millpond_state_v1_backup_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *BackupGap) GetTopic() string {
@@ -830,7 +1096,7 @@ type BlindSpot struct {
 
 func (x *BlindSpot) Reset() {
 	*x = BlindSpot{}
-	mi := &file_millpond_state_v1_backup_proto_msgTypes[8]
+	mi := &file_millpond_state_v1_backup_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -842,7 +1108,7 @@ func (x *BlindSpot) String() string {
 func (*BlindSpot) ProtoMessage() {}
 
 func (x *BlindSpot) ProtoReflect() protoreflect.Message {
-	mi := &file_millpond_state_v1_backup_proto_msgTypes[8]
+	mi := &file_millpond_state_v1_backup_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -855,7 +1121,7 @@ func (x *BlindSpot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BlindSpot.ProtoReflect.Descriptor instead.
 func (*BlindSpot) Descriptor() ([]byte, []int) {
-	return file_millpond_state_v1_backup_proto_rawDescGZIP(), []int{8}
+	return file_millpond_state_v1_backup_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *BlindSpot) GetAfterMs() int64 {
@@ -890,7 +1156,7 @@ var File_millpond_state_v1_backup_proto protoreflect.FileDescriptor
 
 const file_millpond_state_v1_backup_proto_rawDesc = "" +
 	"\n" +
-	"\x1emillpond/state/v1/backup.proto\x12\x11millpond.state.v1\x1a\x18millpond/v1/backup.proto\"\xab\x05\n" +
+	"\x1emillpond/state/v1/backup.proto\x12\x11millpond.state.v1\x1a\x18millpond/v1/backup.proto\"\xf9\x05\n" +
 	"\n" +
 	"BackupHead\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\tR\x03run\x12\x16\n" +
@@ -915,7 +1181,30 @@ const file_millpond_state_v1_backup_proto_rawDesc = "" +
 	"blindSpots\x12(\n" +
 	"\x10blind_spot_count\x18\x11 \x01(\x03R\x0eblindSpotCount\x12$\n" +
 	"\x0eblind_until_ms\x18\x12 \x01(\x03R\fblindUntilMs\x12\x17\n" +
-	"\alate_ms\x18\x13 \x01(\x03R\x06lateMs\"\xab\x01\n" +
+	"\alate_ms\x18\x13 \x01(\x03R\x06lateMs\x124\n" +
+	"\x05tally\x18\x14 \x01(\v2\x1e.millpond.state.v1.BackupTallyR\x05tally\x12\x16\n" +
+	"\x06pruned\x18\x15 \x01(\bR\x06pruned\"\x7f\n" +
+	"\vBackupTally\x12\x18\n" +
+	"\aentries\x18\x01 \x01(\x04R\aentries\x12!\n" +
+	"\fdata_objects\x18\x02 \x01(\x04R\vdataObjects\x123\n" +
+	"\tdeletions\x18\x03 \x03(\v2\x15.millpond.v1.DeletionR\tdeletions\"9\n" +
+	"\vBackupClaim\x12\x10\n" +
+	"\x03run\x18\x01 \x01(\tR\x03run\x12\x18\n" +
+	"\aentries\x18\x02 \x01(\x04R\aentries\"\xc7\x03\n" +
+	"\vBackupPrune\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
+	"\aarchive\x18\x02 \x01(\tR\aarchive\x12'\n" +
+	"\x0farchive_entries\x18\x03 \x01(\x04R\x0earchiveEntries\x12#\n" +
+	"\rarchive_bytes\x18\x04 \x01(\x03R\farchiveBytes\x12:\n" +
+	"\breplaced\x18\x05 \x01(\v2\x1e.millpond.state.v1.BackupTallyR\breplaced\x12%\n" +
+	"\x0ereplaced_bytes\x18\x06 \x01(\x03R\rreplacedBytes\x12\x19\n" +
+	"\blast_run\x18\a \x01(\tR\alastRun\x12\x1d\n" +
+	"\n" +
+	"horizon_ms\x18\b \x01(\x03R\thorizonMs\x12_\n" +
+	"\x11topic_horizons_ms\x18\t \x03(\v23.millpond.state.v1.BackupPrune.TopicHorizonsMsEntryR\x0ftopicHorizonsMs\x1aB\n" +
+	"\x14TopicHorizonsMsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xab\x01\n" +
 	"\fBackupCursor\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12!\n" +
@@ -924,7 +1213,7 @@ const file_millpond_state_v1_backup_proto_rawDesc = "" +
 	"nextOffset\x12\x1e\n" +
 	"\n" +
 	"compaction\x18\x05 \x01(\x06R\n" +
-	"compaction\"\xd8\x03\n" +
+	"compaction\"\xf2\x03\n" +
 	"\vBackupEntry\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\tR\x03run\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x04R\x06number\x12\x19\n" +
@@ -938,7 +1227,8 @@ const file_millpond_state_v1_backup_proto_rawDesc = "" +
 	"blindSpots\x12\x16\n" +
 	"\x06parent\x18\n" +
 	" \x01(\tR\x06parent\x12\x1c\n" +
-	"\tinherited\x18\v \x01(\x04R\tinherited\"\xfc\x02\n" +
+	"\tinherited\x18\v \x01(\x04R\tinherited\x12\x18\n" +
+	"\aobjects\x18\f \x03(\tR\aobjects\"\x94\x03\n" +
 	"\rBackupSection\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\tR\atopicId\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x14\n" +
@@ -955,7 +1245,8 @@ const file_millpond_state_v1_backup_proto_rawDesc = "" +
 	"\bchecksum\x18\n" +
 	" \x01(\aR\bchecksum\x12\x19\n" +
 	"\bfirst_ms\x18\v \x01(\x03R\afirstMs\x129\n" +
-	"\acommits\x18\f \x03(\v2\x1f.millpond.state.v1.BackupCommitR\acommits\"C\n" +
+	"\acommits\x18\f \x03(\v2\x1f.millpond.state.v1.BackupCommitR\acommits\x12\x16\n" +
+	"\x06object\x18\r \x01(\rR\x06object\"C\n" +
 	"\rBackupBatches\x122\n" +
 	"\abatches\x18\x01 \x03(\v2\x18.millpond.v1.StoredBatchR\abatches\"\x91\x01\n" +
 	"\fBackupCommit\x12\x1f\n" +
@@ -994,41 +1285,49 @@ func file_millpond_state_v1_backup_proto_rawDescGZIP() []byte {
 	return file_millpond_state_v1_backup_proto_rawDescData
 }
 
-var file_millpond_state_v1_backup_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_millpond_state_v1_backup_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_millpond_state_v1_backup_proto_goTypes = []any{
 	(*BackupHead)(nil),      // 0: millpond.state.v1.BackupHead
-	(*BackupCursor)(nil),    // 1: millpond.state.v1.BackupCursor
-	(*BackupEntry)(nil),     // 2: millpond.state.v1.BackupEntry
-	(*BackupSection)(nil),   // 3: millpond.state.v1.BackupSection
-	(*BackupBatches)(nil),   // 4: millpond.state.v1.BackupBatches
-	(*BackupCommit)(nil),    // 5: millpond.state.v1.BackupCommit
-	(*BackupOffsets)(nil),   // 6: millpond.state.v1.BackupOffsets
-	(*BackupGap)(nil),       // 7: millpond.state.v1.BackupGap
-	(*BlindSpot)(nil),       // 8: millpond.state.v1.BlindSpot
-	(*v1.Catalog)(nil),      // 9: millpond.v1.Catalog
-	(*v1.Deletion)(nil),     // 10: millpond.v1.Deletion
-	(*v1.StoredBatch)(nil),  // 11: millpond.v1.StoredBatch
-	(*v1.OffsetChange)(nil), // 12: millpond.v1.OffsetChange
+	(*BackupTally)(nil),     // 1: millpond.state.v1.BackupTally
+	(*BackupClaim)(nil),     // 2: millpond.state.v1.BackupClaim
+	(*BackupPrune)(nil),     // 3: millpond.state.v1.BackupPrune
+	(*BackupCursor)(nil),    // 4: millpond.state.v1.BackupCursor
+	(*BackupEntry)(nil),     // 5: millpond.state.v1.BackupEntry
+	(*BackupSection)(nil),   // 6: millpond.state.v1.BackupSection
+	(*BackupBatches)(nil),   // 7: millpond.state.v1.BackupBatches
+	(*BackupCommit)(nil),    // 8: millpond.state.v1.BackupCommit
+	(*BackupOffsets)(nil),   // 9: millpond.state.v1.BackupOffsets
+	(*BackupGap)(nil),       // 10: millpond.state.v1.BackupGap
+	(*BlindSpot)(nil),       // 11: millpond.state.v1.BlindSpot
+	nil,                     // 12: millpond.state.v1.BackupPrune.TopicHorizonsMsEntry
+	(*v1.Catalog)(nil),      // 13: millpond.v1.Catalog
+	(*v1.Deletion)(nil),     // 14: millpond.v1.Deletion
+	(*v1.StoredBatch)(nil),  // 15: millpond.v1.StoredBatch
+	(*v1.OffsetChange)(nil), // 16: millpond.v1.OffsetChange
 }
 var file_millpond_state_v1_backup_proto_depIdxs = []int32{
-	9,  // 0: millpond.state.v1.BackupHead.catalog:type_name -> millpond.v1.Catalog
-	1,  // 1: millpond.state.v1.BackupHead.cursors:type_name -> millpond.state.v1.BackupCursor
-	7,  // 2: millpond.state.v1.BackupHead.gaps:type_name -> millpond.state.v1.BackupGap
-	8,  // 3: millpond.state.v1.BackupHead.blind_spots:type_name -> millpond.state.v1.BlindSpot
-	9,  // 4: millpond.state.v1.BackupEntry.catalog:type_name -> millpond.v1.Catalog
-	10, // 5: millpond.state.v1.BackupEntry.deletions:type_name -> millpond.v1.Deletion
-	3,  // 6: millpond.state.v1.BackupEntry.sections:type_name -> millpond.state.v1.BackupSection
-	6,  // 7: millpond.state.v1.BackupEntry.offsets:type_name -> millpond.state.v1.BackupOffsets
-	7,  // 8: millpond.state.v1.BackupEntry.gaps:type_name -> millpond.state.v1.BackupGap
-	8,  // 9: millpond.state.v1.BackupEntry.blind_spots:type_name -> millpond.state.v1.BlindSpot
-	5,  // 10: millpond.state.v1.BackupSection.commits:type_name -> millpond.state.v1.BackupCommit
-	11, // 11: millpond.state.v1.BackupBatches.batches:type_name -> millpond.v1.StoredBatch
-	12, // 12: millpond.state.v1.BackupOffsets.changes:type_name -> millpond.v1.OffsetChange
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	13, // 0: millpond.state.v1.BackupHead.catalog:type_name -> millpond.v1.Catalog
+	4,  // 1: millpond.state.v1.BackupHead.cursors:type_name -> millpond.state.v1.BackupCursor
+	10, // 2: millpond.state.v1.BackupHead.gaps:type_name -> millpond.state.v1.BackupGap
+	11, // 3: millpond.state.v1.BackupHead.blind_spots:type_name -> millpond.state.v1.BlindSpot
+	1,  // 4: millpond.state.v1.BackupHead.tally:type_name -> millpond.state.v1.BackupTally
+	14, // 5: millpond.state.v1.BackupTally.deletions:type_name -> millpond.v1.Deletion
+	1,  // 6: millpond.state.v1.BackupPrune.replaced:type_name -> millpond.state.v1.BackupTally
+	12, // 7: millpond.state.v1.BackupPrune.topic_horizons_ms:type_name -> millpond.state.v1.BackupPrune.TopicHorizonsMsEntry
+	13, // 8: millpond.state.v1.BackupEntry.catalog:type_name -> millpond.v1.Catalog
+	14, // 9: millpond.state.v1.BackupEntry.deletions:type_name -> millpond.v1.Deletion
+	6,  // 10: millpond.state.v1.BackupEntry.sections:type_name -> millpond.state.v1.BackupSection
+	9,  // 11: millpond.state.v1.BackupEntry.offsets:type_name -> millpond.state.v1.BackupOffsets
+	10, // 12: millpond.state.v1.BackupEntry.gaps:type_name -> millpond.state.v1.BackupGap
+	11, // 13: millpond.state.v1.BackupEntry.blind_spots:type_name -> millpond.state.v1.BlindSpot
+	8,  // 14: millpond.state.v1.BackupSection.commits:type_name -> millpond.state.v1.BackupCommit
+	15, // 15: millpond.state.v1.BackupBatches.batches:type_name -> millpond.v1.StoredBatch
+	16, // 16: millpond.state.v1.BackupOffsets.changes:type_name -> millpond.v1.OffsetChange
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_millpond_state_v1_backup_proto_init() }
@@ -1042,7 +1341,7 @@ func file_millpond_state_v1_backup_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_millpond_state_v1_backup_proto_rawDesc), len(file_millpond_state_v1_backup_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,7 +12,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/millpond-log/millpond/backup"
-	"github.com/millpond-log/millpond/client"
 	"github.com/millpond-log/millpond/internal/wait"
 )
 
@@ -28,24 +28,18 @@ func (f *backupFlag) bind(flags *pflag.FlagSet, name string) {
 	f.option.bind(flags, name, "", "the backup's `URL`: "+backupURLForms, nonEmpty)
 }
 
-// read is the first step of each command, so that a wrong URL is told from a refusal by the cluster.
-func (f *backupFlag) read(ctx context.Context, e *env) (backup.Status, error) {
+func (f *backupFlag) require() error {
 	if !f.given {
-		return backup.Status{}, misuse("--%s is missing; give the backup's URL: %s", f.name, backupURLForms)
+		return misuse("--%s is missing; give the backup's URL: %s", f.name, backupURLForms)
 	}
-	defer e.Progress(func(elapsed time.Duration) string {
-		return fmt.Sprintf("reading the backup: %v", elapsed.Truncate(time.Second))
-	})()
-	status, err := backup.ReadStatus(ctx, f.value)
-	if errors.Is(err, client.ErrInvalid) {
-		return status, misuse("--%s: %v", f.name, err)
-	}
-	return status, err
+	return nil
 }
 
-// adviseOnSource adds the next step to an error in reading a backup.
-func adviseOnSource(err error) error {
+// advise adds the next step to an error in reading a backup.
+func (f *backupFlag) advise(err error) error {
 	switch {
+	case errors.Is(err, backup.ErrBadURL):
+		return misuse("--%s: %v", f.name, err)
 	case errors.Is(err, backup.ErrNoBackup):
 		return advisedError{err, "Check the URL, or make a backup there with 'client backup run --to URL'."}
 	case errors.Is(err, backup.ErrDamaged):
@@ -59,11 +53,18 @@ type backupStatus struct{ from backupFlag }
 func (c *backupStatus) bind(flags *pflag.FlagSet) { c.from.bind(flags, "from") }
 
 func (c *backupStatus) run(ctx context.Context, e *env, _ []string) error {
-	status, err := c.from.read(ctx, e)
-	if err != nil {
-		return adviseOnSource(err)
+	if err := c.from.require(); err != nil {
+		return err
 	}
-	return e.print(describeBackup(status, time.Now()))
+	stop := e.Progress(func(elapsed time.Duration) string {
+		return fmt.Sprintf("reading the backup: %v", elapsed.Truncate(time.Second))
+	})
+	status, err := backup.ReadStatus(ctx, c.from.value)
+	stop()
+	if err == nil || status.ProblemCount > 0 {
+		err = cmp.Or(e.print(describeBackup(status, time.Now())), err)
+	}
+	return c.from.advise(err)
 }
 
 type describedBackup struct {
@@ -71,13 +72,45 @@ type describedBackup struct {
 	Oldest    eventTime `json:"oldest_time"`
 	Newest    eventTime `json:"newest_time"`
 	// RecoveryPointSeconds is nil until something can be restored.
-	RecoveryPointSeconds *float64    `json:"recovery_point_seconds"`
-	Bytes                int64       `json:"bytes"`
-	Topics               []string    `json:"topics"`
-	GapCount             int64       `json:"gap_count"`
-	Gaps                 backupGaps  `json:"gaps"`
-	BlindSpotCount       int64       `json:"blind_spot_count"`
-	BlindSpots           []blindSpot `json:"blind_spots"`
+	RecoveryPointSeconds *float64            `json:"recovery_point_seconds"`
+	Bytes                int64               `json:"bytes"`
+	Topics               []string            `json:"topics"`
+	GapCount             int64               `json:"gap_count"`
+	Gaps                 backupGaps          `json:"gaps"`
+	BlindSpotCount       int64               `json:"blind_spot_count"`
+	BlindSpots           []blindSpot         `json:"blind_spots"`
+	Deleted              deletedBackupTopics `json:"deleted_topics"`
+	ProblemCount         int64               `json:"problem_count"`
+	Problems             []backupProblem     `json:"problems"`
+}
+
+type backupProblem struct {
+	Object string `json:"object"`
+	Fault  string `json:"fault"`
+}
+
+type deletedBackupTopic struct {
+	Name    string    `json:"name"`
+	ID      string    `json:"topic_id"`
+	Deleted eventTime `json:"deleted"`
+}
+
+type deletedBackupTopics []deletedBackupTopic
+
+func deletedTopicsOf(topics []backup.DeletedTopic) deletedBackupTopics {
+	return listOf(topics, func(t backup.DeletedTopic) deletedBackupTopic {
+		return deletedBackupTopic{t.Name, t.ID, eventTime(t.Deleted)}
+	})
+}
+
+func (topics deletedBackupTopics) writeText(w io.Writer) {
+	if len(topics) == 0 {
+		return
+	}
+	fmt.Fprintln(w, "\nDELETED TOPIC\tDELETED AT\tRESTORE WITH --to-time")
+	for _, t := range topics {
+		fmt.Fprintf(w, "%s\t%v\t%v\n", printable(t.Name), t.Deleted, eventTime(time.Time(t.Deleted).Add(-time.Millisecond)))
+	}
 }
 
 type blindSpot struct {
@@ -94,6 +127,7 @@ func describeBackup(s backup.Status, now time.Time) describedBackup {
 	r := describedBackup{
 		ClusterID: s.ClusterID, Oldest: eventTime(s.Oldest), Newest: eventTime(s.Newest), Bytes: s.Bytes, Topics: append([]string{}, s.Topics...),
 		GapCount: s.GapCount, Gaps: listOf(s.Gaps, gapOf), BlindSpotCount: s.BlindSpotCount, BlindSpots: listOf(s.BlindSpots, blindSpotOf),
+		Deleted: deletedTopicsOf(s.Deleted), ProblemCount: s.ProblemCount, Problems: listOf(s.Problems, func(p backup.Problem) backupProblem { return backupProblem(p) }),
 	}
 	if !s.Newest.IsZero() {
 		r.RecoveryPointSeconds = new(recoveryPoint(s.Newest, now).Seconds())
@@ -116,6 +150,13 @@ func (r describedBackup) writeText(w io.Writer) {
 	}
 	fmt.Fprintf(w, "Size:\t%s\nTopics:\t%s\n", byteSize(r.Bytes), nameList(r.Topics))
 	fmt.Fprintf(w, "Gaps:\t%s\nBlind spots:\t%s\n", listedOf(len(r.Gaps), r.GapCount), listedOf(len(r.BlindSpots), r.BlindSpotCount))
+	if r.ProblemCount > 0 {
+		fmt.Fprintf(w, "Problems:\t%d; the times that need these objects cannot be restored\n\n", r.ProblemCount)
+	}
+	for _, p := range r.Problems {
+		fmt.Fprintf(w, "Problem: %s %s.\n", p.Object, p.Fault)
+	}
+	r.Deleted.writeText(w)
 	r.Gaps.writeText(w)
 	if len(r.BlindSpots) > 0 {
 		fmt.Fprintln(w, "\nNOT RESTORABLE AFTER\tAND BEFORE\tBECAUSE")
@@ -202,7 +243,7 @@ func (e *env) longWork(describe func(elapsed time.Duration) string) (stop func()
 	})
 }
 
-// backupMeter holds the latest progress of a run or a restore.
+// backupMeter holds the latest progress of a command.
 type backupMeter struct {
 	doing  string
 	latest atomic.Pointer[backup.Progress]

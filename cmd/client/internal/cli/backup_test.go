@@ -94,6 +94,59 @@ func TestBackupFailsOnceForAGapThatItLeaves(t *testing.T) {
 	})
 }
 
+func TestBackupCommandsFailForAMissingObjectAndNameIt(t *testing.T) {
+	s, dir, _ := backedUp(t)
+	s.run("backup verify --from", dir).reports("The backup is whole: every byte of 3 objects")
+	s.run("--json backup verify --from", dir).reports(`"problem_count":0,"problems":[],"objects":3,"batches":`)
+	data, _ := filepath.Glob(filepath.Join(dir, "log/*/*.data"))
+	testkit.Must(t, os.Remove(data[0]))
+	name := strings.TrimPrefix(data[0], dir+"/")
+	for _, line := range []string{"backup verify --from", "backup status --from", "backup run --to", "backup run --follow --to"} {
+		j := s.run(line, dir).exits(ExitFailure, name, "is missing", "back from a copy")
+		j.holds("stdout", j.stdout.String(), []string{"Problem: " + name + " is missing."})
+		j = s.run("--json "+line, dir).exits(ExitFailure, `"error":"damaged"`)
+		j.holds("stdout", j.stdout.String(), []string{`"problem_count":1,"problems":[{"object":"` + name + `","fault":"is missing"}]`})
+	}
+}
+
+func TestBackupStatusSaysHowToBringADeletedTopicBackAndPruneAsksBeforeItGoes(t *testing.T) {
+	virtual.Test(t, func(t *testing.T) {
+		s, dir, first := backedUp(t)
+		s.run("consume orders -g billing -n 4").succeeds()
+		s.run("backup run --to", dir).succeeds()
+		time.Sleep(time.Second)
+		s.run("topic delete orders --yes").succeeds()
+		time.Sleep(time.Second)
+		s.run("backup run --to", dir).succeeds()
+		status := decoded[struct {
+			Newest  string `json:"newest_time"`
+			Deleted []struct {
+				Name    string    `json:"name"`
+				Deleted time.Time `json:"deleted"`
+			} `json:"deleted_topics"`
+		}](s.run("--json backup status --from", dir))
+		if len(status.Deleted) != 1 {
+			t.Fatalf("the status is %+v", status)
+		}
+		deleted := status.Deleted[0].Deleted
+		last := eventTime(deleted.Add(-time.Millisecond)).String()
+		s.run("backup status --from", dir).reports("DELETED TOPIC DELETED AT RESTORE WITH --to-time orders " + eventTime(deleted).String() + " " + last)
+
+		s.run("backup prune --before now --from", dir).exits(ExitFailure, "This would free", "go for good:  orders", "--yes")
+		s.run("backup prune --before now --dry-run --from", dir).reports("This would free", "Not restorable any more: from "+first.Oldest+", and before "+status.Newest)
+		s.run("--json backup prune --before now --dry-run --from", dir).reports(`"held_topics":[],"removed_topics":[{"name":"orders",`, `"dry_run":true`)
+		s.run("backup prune --before 2999-01-01 --yes --from", dir).exits(ExitFailure, "in the future")
+		s.run("backup restore --topic orders --groups --to-time "+last+" --from", dir).reports("the offsets of 1 group")
+		s.run("consume orders -g billing -e").prints(numbers(4, 10))
+
+		s.run("--json backup prune --before now --yes --from", dir).reports(
+			`{"previous_oldest_time":"`+first.Oldest+`","oldest_time":"`+status.Newest+`","newest_time":"`+status.Newest+`","bytes":`, `"freed_bytes":`, `"copied_bytes":`, `"dry_run":false`)
+		s.run("backup prune --before now --yes --from", dir).reports("Freed 0 bytes")
+		s.run("backup restore --topic orders --as late --to-time "+last+" --from", dir).exits(ExitFailure, "outside the range")
+		s.run("--json backup verify --from", dir).reports(`"deleted_topics":[]`)
+	})
+}
+
 func TestARestoreSaysHowToResumeRetentionWhichAsksFirst(t *testing.T) {
 	virtual.Test(t, func(t *testing.T) {
 		s, dir := newShell(t), t.TempDir()
@@ -157,7 +210,7 @@ func TestBackupRefusalsNameTheCauseAndTheNextStep(t *testing.T) {
 	} {
 		s.run(line+" --from", dir).exits(ExitFailure, want...)
 	}
-	for _, command := range []string{"status", "restore"} {
+	for _, command := range []string{"status", "restore", "verify", "prune --before now --yes"} {
 		s.run("backup "+command+" --from", filepath.Join(dir, "absent")).exits(ExitFailure, "there is no backup at", "Check the URL")
 	}
 	intoNewBroker(t, func(s *shell) {
@@ -186,6 +239,12 @@ func TestBackupMisuseExitsWith2(t *testing.T) {
 		"backup run":                               "--to is missing",
 		"backup status":                            "--from is missing",
 		"backup restore":                           "--from is missing",
+		"backup verify":                            "--from is missing",
+		"backup verify --from ftp://x/y":           `unknown scheme "ftp"`,
+		"backup prune --before now":                "--from is missing",
+		"backup prune --from x":                    "--before is missing",
+		"backup prune --from x --before soon":      "--before",
+		"backup restore --from x --groups":         "goes with --topic",
 		"backup run --to=":                         "cannot be empty",
 		"backup run somewhere":                     "unexpected argument",
 		"backup run --to ftp://x/y":                `unknown scheme "ftp"`,

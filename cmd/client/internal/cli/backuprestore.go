@@ -19,6 +19,7 @@ type backupRestore struct {
 	from      backupFlag
 	toTime    option[time.Time]
 	topic, as option[string]
+	groups    bool
 }
 
 func (c *backupRestore) bind(flags *pflag.FlagSet) {
@@ -26,6 +27,7 @@ func (c *backupRestore) bind(flags *pflag.FlagSet) {
 	c.toTime.bind(flags, "to-time", "", "restore what was there at this `TIME`; the newest restorable one by default", parseRestoreTime)
 	c.topic.bind(flags, "topic", "", "restore only the topic `NAME`, into a cluster that may have others", nonEmpty)
 	c.as.bind(flags, "as", "", "with --topic: give it this `NAME`", nonEmpty)
+	flags.BoolVar(&c.groups, "groups", false, "with --topic: give the groups that read it their offsets too")
 }
 
 var finerThanMilliseconds = regexp.MustCompile(`([.,]\d{3})\d+`)
@@ -45,13 +47,16 @@ func (c *backupRestore) run(ctx context.Context, e *env, _ []string) error {
 	if c.as.given && !c.topic.given {
 		return misuse("--as renames one topic; add --topic to say which")
 	}
-	if _, err := c.from.read(ctx, e); err != nil {
-		return c.advise(err)
+	if c.groups && !c.topic.given {
+		return misuse("--groups goes with --topic; a whole cluster always gets its groups' offsets")
+	}
+	if err := c.from.require(); err != nil {
+		return err
 	}
 	meter := backupMeter{doing: "restoring"}
 	stop := e.longWork(meter.describe)
 	result, err := backup.Restore(ctx, e.client, backup.RestoreConfig{
-		From: c.from.value, ToTime: c.toTime.value, Topic: c.topic.value, As: c.as.value, Progress: meter.set,
+		From: c.from.value, ToTime: c.toTime.value, Topic: c.topic.value, As: c.as.value, Groups: c.groups, Progress: meter.set,
 	})
 	stop()
 	if err != nil {
@@ -79,8 +84,10 @@ func (c *backupRestore) advise(err error) error {
 		step = "Nothing was restored. Name an empty cluster with -b, or restore one topic with --topic NAME --as NAME."
 	case errors.Is(err, client.ErrUnknownTopic) && c.topic.given:
 		step = "Nothing was restored. See the backup's topics and times with 'client backup status --from URL'."
+	case errors.Is(err, client.ErrGroupInUse) && c.groups:
+		step = "Nothing was restored. Stop the group's members until the restore is done, or leave out --groups."
 	default:
-		return adviseOnSource(err)
+		return c.from.advise(err)
 	}
 	return advisedError{err, step}
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,10 +29,10 @@ func (c *backupRun) run(ctx context.Context, e *env, _ []string) error {
 	if c.interval.given && !c.follow {
 		return misuse("--interval is the time between the rounds of --follow; add that, or leave it out")
 	}
-	status, err := c.to.read(ctx, e)
-	if err == nil || errors.Is(err, backup.ErrNoBackup) {
-		status, err = c.copy(ctx, e, status)
+	if err := c.to.require(); err != nil {
+		return err
 	}
+	status, err := c.copy(ctx, e)
 	interrupted := ctx.Err() != nil && errors.Is(err, context.Canceled)
 	switch {
 	case err == nil, interrupted && c.follow && status.ClusterID != "":
@@ -51,27 +52,26 @@ func (c *backupRun) run(ctx context.Context, e *env, _ []string) error {
 		return advisedError{err, "Check -b, or give --to a new URL. A restored cluster is a new cluster, and needs a backup of its own."}
 	case errors.Is(err, backup.ErrTakenOver):
 		return advisedError{err, "Keep one 'client backup run' for each URL. The backup is whole, and the later run carries it on."}
+	case errors.Is(err, backup.ErrDamaged) && status.ProblemCount > 0:
+		return cmp.Or(e.print(describeBackup(status, time.Now())), error(advisedError{
+			err, "What is new was copied, but needs what is missing. Put that back from a copy, or start a new backup with another --to.",
+		}))
 	case errors.Is(err, backup.ErrDamaged):
 		return advisedError{err, "Put that file back from a copy, or start a new backup with another --to."}
 	}
-	return err
+	return c.to.advise(err)
 }
 
-// copy returns the status from before if the run ends before it has one.
-func (c *backupRun) copy(ctx context.Context, e *env, before backup.Status) (backup.Status, error) {
+func (c *backupRun) copy(ctx context.Context, e *env) (backup.Status, error) {
 	meter := backupMeter{doing: "copying"}
 	describe := meter.describe
 	if c.follow {
 		describe = meter.describeFollowing
 	}
 	defer e.longWork(describe)()
-	status, err := backup.Run(ctx, e.client, backup.RunConfig{
+	return backup.Run(ctx, e.client, backup.RunConfig{
 		To: c.to.value, Follow: c.follow, Interval: c.interval.value, Progress: meter.set, Logger: slog.New(noteHandler{console: e.Console}),
 	})
-	if status.ClusterID == "" {
-		status = before
-	}
-	return status, err
 }
 
 func resumeAdvice(status backup.Status) string {

@@ -75,6 +75,7 @@ var failureKinds = []struct {
 	{client.ErrAborted, "aborted", ""},
 	{client.ErrTransactionEnded, "conflict", ""},
 
+	{backup.ErrBadURL, "invalid", ""},
 	{backup.ErrNoBackup, "not_found", ""},
 	{backup.ErrDamaged, "damaged", ""},
 	{backup.ErrOutOfRange, "out_of_range", ""},

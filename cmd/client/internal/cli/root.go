@@ -66,6 +66,8 @@ func newRoot(e *env) *cobra.Command {
 			e.leaf("run", "Copy what the backup lacks, once or continuously", &backupRun{}),
 			e.leaf("status", "Show the times as of which a backup can be restored; needs no broker", &backupStatus{}),
 			e.leaf("restore", "Fill an empty cluster, or add one topic, as of a time", &backupRestore{}),
+			e.leaf("verify", "Read every byte of a backup, and name what is damaged; needs no broker", &backupVerify{}),
+			e.leaf("prune", "Free the space that only earlier times need; needs no broker", &backupPrune{}),
 		),
 		parent("hold", "Keep everything in a topic, whatever its retention",
 			e.leaf("add NAME", "Stop retention, trims, compaction and deletion in a topic", &holdAdd{}),
