@@ -123,7 +123,7 @@ func TestAPruneKeepsTheHistoryOfAHeldTopicUntilTheHoldEnds(t *testing.T) {
 	})
 }
 
-func TestAPruneRefusesWhatItCannotDoAndLeavesOtherFiles(t *testing.T) {
+func TestAPruneRefusesWhatItCannotDoAndDeletesOnlyItsOwnFiles(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	try := func(before time.Time) error {
@@ -149,13 +149,24 @@ func TestAPruneRefusesWhatItCannotDoAndLeavesOtherFiles(t *testing.T) {
 		t.Fatal("the refused prune changed the backup")
 	}
 
-	mine := []string{"runs/0.txt", "log/0000000001-notes/x", "prunes/0.txt", "archive/0/x"}
+	mine := []string{"runs/0.txt", "log/0000000001-notes/x", "prunes/0.txt", "archive/0/x", "archive/0/.YLQNBYYT3LXALAL67KXJ2PYFMN.tmp"}
 	for _, name := range mine {
 		testkit.Must(t, os.MkdirAll(filepath.Dir(filepath.Join(s.dir, name)), 0o700), os.WriteFile(filepath.Join(s.dir, name), nil, 0o600))
+	}
+	// These are what a killed run and a killed prune leave.
+	const temp = "/0000000000-0123456789abcdef/.YLQNBYYT3LXALAL67KXJ2PYFMN.tmp"
+	left := []string{filepath.Join(s.dir, "log"+temp), filepath.Join(s.dir, "archive"+temp)}
+	for _, path := range left {
+		testkit.Must(t, os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, nil, 0o600))
 	}
 	s.prune(time.Now())
 	for _, name := range mine {
 		s.objects(name)
+	}
+	for _, path := range left {
+		if _, err := os.Stat(filepath.Dir(path)); !os.IsNotExist(err) {
+			t.Errorf("the folder of %s is still there (%v)", path, err)
+		}
 	}
 }
 

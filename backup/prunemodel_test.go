@@ -34,6 +34,9 @@ type trial struct {
 
 func forSeeds(t *testing.T, seeds uint64, rounds int, test func(*trial)) {
 	t.Parallel()
+	if testing.Short() {
+		seeds = (seeds + 3) / 4
+	}
 	for seed := range seeds * *seedFactor {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -113,7 +116,7 @@ func (t *trial) wantTidy(objects *memory, verified VerifyResult) {
 }
 
 func TestPrunesChangeNoLaterTimeAndNoneOfAHeldTopic(t *testing.T) {
-	forSeeds(t, 5, 28, func(t *trial) {
+	forSeeds(t, 8, 28, func(t *trial) {
 		var keptMs int64
 		// By id, the earliest time that no prune was entitled to take.
 		topicKeptMs := map[string]int64{}
@@ -265,7 +268,7 @@ func TestPrunesAreSafeBesideRunsReadersAndEachOther(t *testing.T) {
 
 // A second run reads the head, and is held up at one request while the first stores more and a prune replaces that.
 func TestARunThatTakesOverLateNeverLeavesWhatWasPruned(t *testing.T) {
-	forSeeds(t, 1, 14, func(t *trial) {
+	forSeeds(t, 2, 14, func(t *trial) {
 		_, err := t.backUp(t.Context(), t.whole, len(t.history))
 		testkit.Must(t, err)
 		for heldAt, reached := 1, true; reached; heldAt++ {

@@ -34,8 +34,13 @@ func planSweep(ctx context.Context, v view) (*sweep, error) {
 
 // run takes the claims of prunes last, since they tell the next prune that there is something left.
 func (s *sweep) run(ctx context.Context) error {
-	for _, prefix := range []string{logPrefix, archivePrefix} {
-		if err := deleteEach(ctx, s.objects, prefix, s.isReplaced); err != nil {
+	for _, part := range []struct{ prefix, latest string }{{logPrefix, s.head.GetRun()}, {archivePrefix, s.prune.GetId()}} {
+		if err := deleteEach(ctx, s.objects, part.prefix, s.isReplaced); err != nil {
+			return err
+		}
+		if err := objectstore.DeleteUnfinished(ctx, s.objects, part.prefix, func(owner string) bool {
+			return owner < part.latest && rootName.MatchString(runsPrefix+owner)
+		}); err != nil {
 			return err
 		}
 	}
