@@ -95,8 +95,20 @@ func (q *sendQueue) recover(now time.Time) {
 
 var errEarlierBatch = errors.New("an earlier batch failed before this one was acknowledged")
 
+// A broker that goes on refusing is offered one batch at a time, and less often. Receiving
+// them would take the CPU from its cure, such as the uploads that make room on its disk.
+const (
+	quickRefusals    = 4
+	refusalDoublings = 3
+)
+
 func (q *sendQueue) backOff(now time.Time, cause error) {
-	q.trouble, q.retryAt = cause, now.Add(retryPause)
+	pause := retryPause
+	if codeOf(cause) == pb.ErrorCode_ERROR_CODE_UNAVAILABLE {
+		q.refusals++
+		pause <<= min(max(q.refusals-quickRefusals, 0), refusalDoublings)
+	}
+	q.trouble, q.retryAt = cause, now.Add(pause)
 	q.producer.router.refreshSoon()
 }
 

@@ -321,3 +321,21 @@ func TestATransactionIsAbortedRatherThanResequenced(t *testing.T) {
 		t.Errorf("the last transaction began with %+v", h)
 	}
 }
+
+func TestABrokerThatGoesOnRefusingIsOfferedLittle(t *testing.T) {
+	virtual.Test(t, func(t *testing.T) {
+		const refused = 60
+		f := newFakeCluster(t, 1, 1)
+		faults := map[int]fault{}
+		for request := range refused {
+			faults[request] = fault{refuse: unavailable}
+		}
+		f.faults(faults)
+		began := time.Now()
+		wantOffsets(t, enqueueBatches(t, f.producer(t, ProducerConfig{}), "a", "b", "c", "d", "e"), 0)
+		f.wantLog(t, "a", "b", "c", "d", "e")
+		if perSecond := refused / time.Since(began).Seconds(); perSecond > 10 {
+			t.Errorf("it was offered %.0f batches a second", perSecond)
+		}
+	})
+}

@@ -35,9 +35,11 @@ type sendQueue struct {
 	offeredTo  *produceLink // will ask for the next batch
 	progressAt time.Time
 	// recovering stops sending after a failed attempt, until the rest have come back.
-	recovering   bool
-	retryAt      time.Time
-	trouble      error // the last thing to go wrong since the last success
+	recovering bool
+	retryAt    time.Time
+	trouble    error // the last thing to go wrong since the last success
+	// refusals counts the rounds since then that a broker has answered as unavailable.
+	refusals     int
 	backpressure backpressure
 }
 
@@ -163,7 +165,7 @@ func (q *sendQueue) sendable(now time.Time) *pendingBatch {
 	window := maxInFlight
 	if !q.idempotent() {
 		window = 1 // nothing else keeps a batch from overtaking one that was refused
-	} else if q.backpressure.refused {
+	} else if q.backpressure.refused || q.refusals > quickRefusals {
 		window = 1 // the others would only be refused too
 	}
 	for _, b := range q.batches[:min(window, len(q.batches))] {
@@ -213,7 +215,7 @@ func (q *sendQueue) take(l *produceLink, requestID uint64) (*pendingBatch, *pb.P
 // acknowledged ends an attempt that succeeded.
 func (q *sendQueue) acknowledged(b *pendingBatch, resp *pb.ProduceResponse) {
 	q.endAttempt(b)
-	q.progressAt, q.trouble = time.Now(), nil
+	q.progressAt, q.trouble, q.refusals = time.Now(), nil, 0
 	q.backpressure.acknowledged(q.progressAt)
 	b.outcome.first = Position{Topic: q.Topic, Partition: q.Partition, Offset: -1}
 	if resp.Offset != nil {
