@@ -26,6 +26,8 @@ const (
 	smallCheckpointsPerSecond = 10
 )
 
+const fullDiskRoundsPerSecond = 10
+
 // checkpointer is the state of the goroutine that runs Host.keepCheckpoints.
 type checkpointer struct {
 	*Host
@@ -36,11 +38,19 @@ type checkpointer struct {
 
 func (h *Host) keepCheckpoints(ctx context.Context) {
 	c := checkpointer{Host: h, dueAt: map[string]time.Time{}}
-	for wait.Sleep(ctx, time.Second) {
+	for {
+		// While the disk is full, writers wait for the segments that a round drops.
+		rounds := 1
+		if h.DiskFull(h.self) {
+			rounds = fullDiskRoundsPerSecond
+		}
+		if !wait.Sleep(ctx, time.Second/time.Duration(rounds)) {
+			return
+		}
 		for id := range h.dirtyGroups.take() {
 			c.visit(id, false)
 		}
-		for range min(smallCheckpointsPerSecond, len(c.line)) {
+		for range min(smallCheckpointsPerSecond/rounds, len(c.line)) {
 			id := c.line[0]
 			if time.Now().Before(c.dueAt[id]) {
 				break

@@ -60,7 +60,7 @@ func compactionLevel(err error) slog.Level {
 func (p *Partition) roomToCompact(ctx context.Context) error {
 	const catchUpWait = 10 * time.Second
 	if room := p.leader.Room(ctx, catchUpWait); room != replication.Enough {
-		return noRoom(room, "the partition")
+		return noRoom(room, "the partition", false)
 	}
 	return nil
 }

@@ -30,7 +30,8 @@ func (s *Backups) ImportPartition(ctx context.Context, request *api.ImportPartit
 
 func (p *Partition) importBatches(ctx context.Context, request *api.ImportPartitionRequest) (*api.ImportPartitionResponse, error) {
 	if room := p.leader.Room(ctx, 0); room != replication.Enough {
-		return nil, noRoom(room, fmt.Sprintf("partition %d", request.GetPartition()))
+		topic := p.Metadata.View().TopicByID(request.GetTopicId())
+		return nil, noRoom(room, fmt.Sprintf("partition %d", request.GetPartition()), topic != nil && topic.Settings.Uploads())
 	}
 	proposals, err := importProposals(request, p.leader.Applied().Offsets().HighWatermark)
 	if err != nil {

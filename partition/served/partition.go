@@ -37,13 +37,18 @@ func (p *Partition) commit(ctx context.Context, command *statepb.PartitionComman
 	return replication.Commit[*statepb.PartitionResult](ctx, p.leader, command, body)
 }
 
-// noRoom is the refusal of a leader without enough room. It is final only if nothing but space will cure it.
-func noRoom(room replication.Room, partition string) error {
+// noRoom is the refusal of a leader without enough room. It is final only if nothing but space will cure it,
+// so not for a topic that uploads: its producers, or its restore, may merely be faster than the store.
+func noRoom(room replication.Room, partition string, uploads bool) error {
 	if room == replication.Elsewhere {
 		return errcode.New(errcode.NotLeader, "the leader of %s has a full disk, and is handing over", partition)
 	}
 	if room == replication.OutOfReach {
 		return errcode.New(errcode.Unavailable, "a replica of %s has a full disk, and another is down or behind", partition)
+	}
+	if uploads {
+		return errcode.New(errcode.Unavailable, "the disks that hold %s are full until records have moved to the object store: "+
+			"if that lasts, check the store, lower local.retention.bytes, or add space", partition)
 	}
 	return errcode.New(errcode.DiskFull, "the disks that hold %s are full: trim or delete a topic, or add space", partition)
 }

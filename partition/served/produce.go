@@ -231,7 +231,7 @@ func (s *Writes) prepare(ctx context.Context, request *api.ProduceRequest, comma
 		return nil, none, err
 	}
 	if room := p.leader.Room(ctx, 0); room != replication.Enough {
-		return nil, none, noRoom(room, fmt.Sprintf("partition %d of %q", request.GetPartition(), topic.GetName()))
+		return nil, none, noRoom(room, fmt.Sprintf("partition %d of %q", request.GetPartition(), topic.GetName()), topic.Settings.Uploads())
 	}
 	data, err := s.encode(topic, request)
 	if err != nil {

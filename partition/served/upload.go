@@ -24,6 +24,9 @@ const (
 	// A partition whose work has failed is tried again after this long, doubling up to maxUploadPause.
 	firstUploadPause = time.Second
 	maxUploadPause   = 10 * time.Second
+	// For the time of busyRounds after it had work, a node looks for more busySpeedup times as often.
+	// The disks must hold all that is written between two looks.
+	busyRounds, busySpeedup = 2, 10
 )
 
 // tierWork is what is due for a partition.
@@ -45,7 +48,14 @@ func objectBytes(p ledPartition) int64 { return min(p.topic.Settings.SegmentByte
 // uploadAll gives the partitions that have work a turn each, and starts again as soon as one has made progress.
 func (s *Tiers) uploadAll(ctx context.Context) {
 	var busyAt time.Time
-	for wait.For(ctx, s.progress, min(roundPause(s.Metadata.View()), s.Pace)) {
+	pause := func() time.Duration {
+		idle := min(roundPause(s.Metadata.View()), s.Pace)
+		if time.Since(busyAt) < busyRounds*idle {
+			return idle / busySpeedup
+		}
+		return idle
+	}
+	for wait.For(ctx, s.progress, pause()) {
 		for p := range s.led() {
 			if p.tiering.changing.TryLock() {
 				if s.beginWork(ctx, p) {
