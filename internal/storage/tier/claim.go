@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -22,12 +23,13 @@ import (
 //   - A copy of the cluster, made from snapshots of its disks, runs beside it with the same id. Each would delete what
 //     the other reads. But they overwrite each other's markers. So a broker deletes nothing until its own has lasted
 //     for claimRenewals, and one that keeps finding a rival's leaves a notice that stops all deletion, in both clusters.
+//     A marker also has the word that it replaced. That tells a rival from the late writes of a run that has ended.
 //
 // Neither needs a conditional write, which not every store has.
 
 const (
 	claimRenewals = 6
-	// rivalSightings is more than the late writes of a broker that has died can explain.
+	// rivalSightings gives the copy of one broker's directory the time to stop by itself.
 	rivalSightings = 3
 	markerBytes    = 1 << 10
 	claimTimeout   = 10 * time.Second
@@ -104,7 +106,8 @@ func (c *Claim) read(ctx context.Context, name string) (text string, found bool,
 }
 
 func (c *Claim) renewMarker(ctx context.Context) error {
-	word, found, err := c.read(ctx, c.markerOf(c.broker))
+	marker, found, err := c.read(ctx, c.markerOf(c.broker))
+	word, replaced, _ := strings.Cut(marker, " ")
 	if err != nil || word == c.word {
 		return err
 	}
@@ -119,7 +122,7 @@ func (c *Claim) renewMarker(ctx context.Context) error {
 		clear(c.sharers) // This may be another store than before.
 	case word != c.rival:
 		c.rival, c.sightings = word, 1
-	case c.overwritten:
+	case c.overwritten && replaced == c.word:
 		c.sightings++
 	}
 	c.overwritten = false
@@ -128,7 +131,7 @@ func (c *Claim) renewMarker(ctx context.Context) error {
 			return err
 		}
 	}
-	err = c.store.Put(ctx, c.markerOf(c.broker), []byte(c.word))
+	err = c.store.Put(ctx, c.markerOf(c.broker), []byte(c.word+" "+word))
 	c.overwritten = err == nil
 	return err
 }

@@ -68,8 +68,10 @@ func TestARestartedBrokerIsNotItsOwnRival(t *testing.T) {
 			}
 		}
 		store.Intercept(nil)
-		renew(t, 1, restarted)
-		testkit.Must(t, store.Put(t.Context(), "c/brokers/1", last)) // A write of the last run arrives late.
+		for range 5 {
+			renew(t, 1, restarted)
+			testkit.Must(t, store.Put(t.Context(), "c/brokers/1", last)) // Each attempt of the last run arrives late.
+		}
 		if deleting := renew(t, 8, restarted); deleting == 0 || restarted.Contested() != nil {
 			t.Errorf("it could delete %d times, and says %v", deleting, restarted.Contested())
 		}
