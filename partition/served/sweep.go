@@ -34,12 +34,17 @@ const (
 var errClaimLapsed = errors.New("the broker is no longer sure that its cluster is alone in the store")
 
 func (s *Tiers) sweepAll(ctx context.Context) {
-	// Each deleted topic is swept twice, in case an upload was on its way. These are the metadata's indexes at the last two rounds.
+	// Each deleted topic is swept twice, in case an upload was on its way, and again once a day, in case one was very late.
+	// These are the metadata's indexes at the last two rounds.
 	var sweptTwice, sweptOnce uint64
+	var againAt time.Time
 	for wait.Sleep(ctx, sweepPaces*s.Pace) {
 		if !s.claim.MayDelete() {
 			s.sweeps.set(nil) // The claim has the cause, if there is one.
 			continue
+		}
+		if !time.Now().Before(againAt) {
+			sweptTwice, againAt = 0, time.Now().Add(scrubPaces*s.Pace)
 		}
 		var failure error
 		if view := s.Metadata.View(); s.Host.Leading(metadata.GroupID) != nil {

@@ -22,6 +22,7 @@ import (
 
 const (
 	storePace = 100 * time.Millisecond
+	storeDay  = 8640 * storePace
 	tiered    = "remote.storage.enable=true"
 	// small makes an object of about 16 records.
 	small       = "segment.bytes=4096"

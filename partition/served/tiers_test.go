@@ -327,6 +327,22 @@ func TestObjectsGoWithRetentionTrimsAndTheTopicButNotWhileHeldOrProtected(t *tes
 	})
 }
 
+func TestAnUploadThatLandsLongAfterItsTopicHasGoneIsDeletedWithinADay(t *testing.T) {
+	virtual.Test(t, func(t *testing.T) {
+		c := startTiered(t, 1, new(memstore.Store), tiered, keepNothing)
+		c.send(0, 1)
+		c.awaitAllRemote()
+		late := c.objects()[0]
+		testkit.Must(t, c.DeleteTopic(c.Ctx, topic))
+		for range 3 {
+			c.awaitSweeps()
+		}
+		testkit.Must(t, c.store.Put(c.Ctx, late.String()))
+		time.Sleep(storeDay)
+		c.Eventually("the object has gone", func() bool { return len(c.objects()) == 0 })
+	})
+}
+
 func TestTieredStorageIsTurnedOffOnlyWithConsentAndNeverMeetsCompaction(t *testing.T) {
 	virtual.Test(t, func(t *testing.T) {
 		c := startTiered(t, 1, new(memstore.Store), tiered, small, keepNothing)
