@@ -13,8 +13,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -37,6 +39,8 @@ type Config struct {
 	// Kafka gives each broker a Kafka listener, at [Cluster.KafkaAddrs]. What is
 	// done to the links of [Clients] is done to Kafka's clients too.
 	Kafka bool
+	// ObjectStore gives the brokers one directory as their --object-store, so that topics can be tiered.
+	ObjectStore bool
 	// Secured gives the brokers certificates, so that every listener needs TLS and
 	// a login. Clients connect with [Cluster.AdminTLS].
 	Secured bool
@@ -183,6 +187,9 @@ func (c *Cluster) Dir(id int) string {
 	return c.broker(id).dir
 }
 
+// StoreDir returns the directory of [Config.ObjectStore].
+func (c *Cluster) StoreDir() string { return filepath.Join(c.dir, "objects") }
+
 // Pid returns the id of a broker's latest process.
 func (c *Cluster) Pid(id int) int {
 	return c.broker(id).current().Pid()
@@ -214,6 +221,9 @@ func (c *Cluster) command(b *broker) *exec.Cmd {
 	}
 	if c.config.Kafka {
 		args = append(args, "--kafka-listen", c.kafkaListen(b.id), "--kafka-advertise", c.kafkaAddr(b.id))
+	}
+	if c.config.ObjectStore {
+		args = append(args, "--object-store", (&url.URL{Scheme: "file", Path: c.StoreDir()}).String())
 	}
 	if c.config.Secured {
 		args = append(args, c.tlsFlags(b.id)...)

@@ -25,6 +25,8 @@ type Machine struct {
 	ReserveBytes int64
 	// ScrubBytesPerSecond paces the scrub; the broker's default when 0. See [FastScrub].
 	ScrubBytesPerSecond int
+	// StorePace is the unit of the pauses in a broker's work on the object store; 10 s when 0.
+	StorePace time.Duration
 }
 
 // FastScrub is a [Machine.ScrubBytesPerSecond] that checks every small replica about twice a second.
@@ -33,7 +35,7 @@ const FastScrub = 256 << 20
 func (m Machine) state() machine.State {
 	return machine.State{
 		Seed: m.Seed, SyncTime: cmp.Or(m.SyncTime, time.Millisecond),
-		ReserveBytes: m.ReserveBytes, ScrubBytesPerSecond: m.ScrubBytesPerSecond,
+		ReserveBytes: m.ReserveBytes, ScrubBytesPerSecond: m.ScrubBytesPerSecond, StorePace: m.StorePace,
 	}
 }
 

@@ -181,7 +181,7 @@ func (r *soakRun) readEachReplica(ctx context.Context, workload *traffic.Workloa
 	return nil
 }
 
-// keep saves the report, the history, and the brokers' logs and data.
+// keep saves the report, the history, and the brokers' logs, data and objects.
 func (r *soakRun) keep(h *history.History, report string) (dir string, err error) {
 	if dir, err = history.NewEvidenceDir(*soakKeep, fmt.Sprintf("soak-%d-", r.schedule.Seed)); err != nil {
 		return dir, err
@@ -192,6 +192,7 @@ func (r *soakRun) keep(h *history.History, report string) (dir string, err error
 		report += fmt.Sprintf("%7.3fs to %7.3fs  %s %v\n", e.Start.Sub(h.Began).Seconds(), e.End.Sub(h.Began).Seconds(), e.Kind, e.Victims)
 	}
 	errs := []error{os.WriteFile(filepath.Join(dir, "report.txt"), []byte(report), 0o640), h.Save(filepath.Join(dir, "history.json")), r.SaveLogs(dir)}
+	errs = append(errs, os.CopyFS(filepath.Join(dir, "objects"), os.DirFS(r.StoreDir())))
 	for _, id := range r.IDs() {
 		errs = append(errs, os.CopyFS(filepath.Join(dir, filepath.Base(r.Dir(id))), os.DirFS(r.Dir(id))))
 	}

@@ -64,6 +64,8 @@ type Config struct {
 	ScrubBytesPerSecond int
 	MaxProducers        int64
 	SleepAfter          time.Duration
+	// StorePace, if set, gives the brokers the [Cluster.Store], and is the unit of the pauses in their work on it.
+	StorePace time.Duration
 	// Prepare, if set, may change a broker's settings each time it is about to start.
 	Prepare func(config *broker.Config)
 }
@@ -75,6 +77,7 @@ type Cluster struct {
 	network           *simnet.Network
 	clients, operator *simnet.Process
 	trace             *Trace
+	store             *Store
 	leapt             atomic.Int64
 	// processes counts the nodes that have yet to be closed, the dead ones included.
 	processes sync.WaitGroup
@@ -111,6 +114,7 @@ func New(t testing.TB, config Config) *Cluster {
 	config.Brokers, config.SyncTime = cmp.Or(config.Brokers, 3), cmp.Or(config.SyncTime, time.Millisecond)
 	c := &Cluster{t: t, config: config, network: simnet.New(config.Seed, cmp.Or(config.Latency, 100*time.Microsecond)), trace: newTrace()}
 	c.clients, c.operator = c.network.Start(Clients), c.network.Start(operator)
+	c.store = newStore(config.Seed, c.trace)
 	t.Cleanup(c.close)
 	for id := 1; id <= config.Brokers+config.Spares; id++ {
 		m := c.addMachine(id)
@@ -123,7 +127,9 @@ func New(t testing.TB, config Config) *Cluster {
 
 func (c *Cluster) close() {
 	c.Kill(c.Machines()...)
+	c.store.Heal()
 	c.processes.Wait()
+	c.store.inFlight.Wait()
 	for _, m := range c.machines {
 		testkit.Must(c.t, m.conn.Close(), m.disk.Close())
 	}

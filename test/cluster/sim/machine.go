@@ -164,6 +164,7 @@ func (c *Cluster) replaceDisk(id int, event string, replacement func(*machine) *
 func (c *Cluster) Copy(id int) (machineID int) {
 	machineID = c.addMachine(id).id
 	c.Forget(machineID)
+	c.store.noteCopy()
 	c.Restore(machineID, c.Snapshot(id))
 	return machineID
 }

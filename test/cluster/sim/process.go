@@ -66,6 +66,9 @@ func (c *Cluster) boot(m *machine, config broker.Config) *process {
 		SleepAfter:       c.config.SleepAfter,
 		JournalFileBytes: journalFileBytes,
 	}
+	if c.config.StorePace > 0 {
+		environment.Store, environment.StorePace = storeClient{c, m, p}, c.config.StorePace
+	}
 	c.processes.Go(func() {
 		node, err := broker.StartIn(environment, config)
 		if err == nil {

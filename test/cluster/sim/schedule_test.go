@@ -14,6 +14,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/coordinator/coordstate"
+	"github.com/millpond-log/millpond/internal/storage/tier"
 	"github.com/millpond-log/millpond/internal/testkit/virtual"
 	api "github.com/millpond-log/millpond/proto/millpond/v1"
 	"github.com/millpond-log/millpond/test/cluster/internal/agreement"
@@ -38,6 +39,8 @@ const (
 	recovery   = time.Minute
 	pace       = 15
 	traceLines = 80
+	// storeDay is how often a leader lists all of its objects unprompted.
+	storeDay = 8640 * faults.SimulatedStorePace
 )
 
 func TestSchedules(t *testing.T) {
@@ -81,7 +84,7 @@ func simulate(t *testing.T, seed uint64) {
 	if stall != nil {
 		h.Stalls = append(h.Stalls, stall.Error())
 	}
-	for _, surprise := range append(r.Crashes(), agreement.Check(r, r.Machines()), r.checkSleep()) {
+	for _, surprise := range append(r.Crashes(), agreement.Check(r, r.Machines()), r.checkSleep(), r.checkObjects()) {
 		if surprise != nil {
 			h.Surprises = append(h.Surprises, surprise.Error())
 		}
@@ -90,6 +93,9 @@ func simulate(t *testing.T, seed uint64) {
 	line := fmt.Sprintf("seed %d (%d brokers): %s | %d writes", seed, r.plan.Storm.Brokers, faults.Describe(r.events), len(h.Writes))
 	for _, demand := range h.Demands {
 		line += fmt.Sprintf(" | progress in %.1fs, ending with a %s", (demand.End - demand.Start).Seconds(), demand.Slowest)
+	}
+	if h.Inventory != nil {
+		line += fmt.Sprintf(" | %d objects after %.1fs", len(h.Inventory.Objects), (h.Inventory.End - h.Inventory.Start).Seconds())
 	}
 	if len(anomalies) == 0 {
 		fmt.Println("ok  ", line)
@@ -119,6 +125,16 @@ func (r *run) checkSleep() error {
 	return nil
 }
 
+// checkObjects fails if a broker has ever reported an object lost. One that still had the records would store them again, and hide that.
+func (r *run) checkObjects() error {
+	for _, id := range r.Machines() {
+		if r.Trace().Count(id, tier.ErrDamaged.Error()) > 0 {
+			return fmt.Errorf("broker %d has logged that an object is %w", id, tier.ErrDamaged)
+		}
+	}
+	return nil
+}
+
 // exercise takes the cluster through its life. Its error is what did not happen in time.
 func (r *run) exercise(ctx context.Context) (err error) {
 	defer func() {
@@ -141,6 +157,8 @@ func (r *run) exercise(ctx context.Context) (err error) {
 		{"the siege", recovery, r.siege},
 		{"the drain", recovery, func(ctx context.Context) error { return r.workload.Drain(ctx) }},
 		{"the reading back", recovery, func(ctx context.Context) error { return r.workload.ReadBack(ctx) }},
+		{"the inventory", recovery + storeDay, r.takeInventory},
+		{"the reading back from the store", recovery, r.readCold},
 	} {
 		r.Trace().Note("%s begins", phase.name)
 		ctx, cancel := context.WithTimeout(ctx, phase.limit)
@@ -224,7 +242,27 @@ func (r *run) siege(ctx context.Context) error {
 		return err
 	}
 	r.Trace().Note("a majority is healthy")
+	if r.plan.Outage {
+		r.recorder.With(func(h *history.History) { h.Outage = history.Span{Start: healed, End: history.Never} })
+		if err := r.workload.AwaitProgress(ctx); err != nil {
+			return err
+		}
+		r.Store().Heal()
+		r.recorder.With(func(h *history.History) { h.Outage.End = r.recorder.Now() })
+	}
 	return r.workload.AwaitProgress(ctx)
+}
+
+func (r *run) takeInventory(ctx context.Context) error {
+	return r.workload.TakeInventory(ctx, r.Store())
+}
+
+// readCold restarts the brokers first, or their caches could stand in for an object that has gone.
+func (r *run) readCold(ctx context.Context) error {
+	if err := r.Restart(ctx, r.IDs()...); err != nil {
+		return err
+	}
+	return r.workload.ReadBack(ctx)
 }
 
 // failedGroup returns the Raft group that was stuck or that an anomaly names, or else the metadata's.

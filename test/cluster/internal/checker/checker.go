@@ -31,6 +31,8 @@ const (
 	WrongEnd        Kind = "wrong end offset"
 	OffsetWentBack  Kind = "committed offset went back"
 	NotLinearizable Kind = "offset store is not linearizable"
+	MissingObject   Kind = "missing object"
+	Garbage         Kind = "garbage in the store"
 	Surprise        Kind = "unexpected error"
 	NoRecovery      Kind = "failure to recover"
 	NoProgress      Kind = "no progress"
@@ -63,6 +65,7 @@ func Check(h *history.History) []Anomaly {
 	c.checkCopies(c.CopyGroup, false)
 	c.checkCopies(c.KafkaCopyGroup, true)
 	c.checkOffsetStore()
+	c.checkInventory()
 	c.checkDemands()
 	c.checkRecovery()
 	c.checkSubstance()

@@ -86,7 +86,7 @@ func Unmet(h *history.History, since time.Duration) []Need {
 				return true
 			}
 		}
-		return false
+		return awaitsStore(h, need, since)
 	})
 }
 

@@ -20,7 +20,7 @@ func (c *check) checkPolls() {
 		if poll.Group != "" && len(poll.Records) > 0 {
 			positions[at] = poll.Records[0].Offset
 		}
-		positions[at] = c.follow(poll, positions[at])
+		positions[at] = c.follow(poll, max(positions[at], poll.From))
 	}
 	for _, log := range c.Logs {
 		// What a log lacks is lost, not skipped, so only its order is left to check.

@@ -171,6 +171,8 @@ func (c *check) untried() []string {
 		"a commit on each side of a rebalance of Kafka's group": k.Generations > 1,
 		"a handover of a partition by KIP-848":                  k.Handovers > 0 || c.ConsumerGroup == "",
 		"a copy in a Kafka transaction":                         k.Copies > 0 || c.KafkaCopyGroup == "",
+		"a read from the object store":                          !c.Tiered || c.readRemotely(false),
+		"a read from the object store by Kafka's client":        !c.Tiered || c.readRemotely(true),
 	}
 	maps.DeleteFunc(kinds, func(_ string, succeeded bool) bool { return succeeded })
 	return slices.Sorted(maps.Keys(kinds))

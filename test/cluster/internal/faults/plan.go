@@ -1,7 +1,7 @@
 // Package faults plans a schedule of faults from a seed, and inflicts it on a cluster.
 //
 // A schedule has lanes that run side by side, so faults of different lanes
-// overlap. Every step but [BreakForGood] undoes its own harm. All that takes away a copy of the data
+// overlap. Every step but [BreakForGood] and [StoreOutage] undoes its own harm. All that takes away a copy of the data
 // is in one lane, and waits until the copy is back: that keeps a schedule inside
 // the fault model.
 package faults
@@ -13,10 +13,14 @@ import (
 
 	"github.com/millpond-log/millpond/test/cluster"
 	"github.com/millpond-log/millpond/test/cluster/internal/traffic"
+	"github.com/millpond-log/millpond/test/cluster/sim"
 )
 
 // scrubBytesPerSecond checks every replica about once a second.
 const scrubBytesPerSecond = 64 << 20
+
+// storePace has a leader store an object several times a second, and sweep every 1.5 s.
+const storePace = 250 * time.Millisecond
 
 // A Kind is a kind of fault.
 type Kind string
@@ -72,6 +76,14 @@ const (
 	RunCopy       Kind = "run-copy"
 	BreakForGood  Kind = "break"
 	BeginMoves    Kind = "begin-moves"
+
+	StoreDown         = Kind(sim.StoreDown)
+	StoreFull         = Kind(sim.StoreFull)
+	StoreStalled      = Kind(sim.StoreStalled)
+	StoreSlow         = Kind(sim.StoreSlow)
+	StoreLossy        = Kind(sim.StoreLossy)
+	StoreLate         = Kind(sim.StoreLate)
+	StoreOutage  Kind = "outage"
 )
 
 // A cut or a pause is noticed after 1.5 s, so some faults are shorter and some longer.
@@ -145,8 +157,8 @@ func (s Schedule) Cluster() cluster.Config {
 		racks[id] = traffic.RackOf(id)
 	}
 	return cluster.Config{
-		Brokers: s.Brokers, Spares: s.Spares, Kafka: true, Racks: racks,
-		Machine: &cluster.Machine{Seed: s.Seed, SyncTime: s.syncTime(), ScrubBytesPerSecond: scrubBytesPerSecond},
+		Brokers: s.Brokers, Spares: s.Spares, Kafka: true, ObjectStore: true, Racks: racks,
+		Machine: &cluster.Machine{Seed: s.Seed, SyncTime: s.syncTime(), ScrubBytesPerSecond: scrubBytesPerSecond, StorePace: storePace},
 	}
 }
 

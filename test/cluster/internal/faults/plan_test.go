@@ -43,7 +43,8 @@ func TestSchedulesHoldEveryKindOfFaultOften(t *testing.T) {
 		s := PlanSimulation(seed)
 		return slices.Concat(s.Storm.Lanes, s.Siege.Lanes)
 	})
-	onlySimulated := []Kind{PowerAtStart, Readdress, SwapAddresses, SwapDirs, Lag, SlowDisk, RollBack, Unmount, RunCopy, BreakForGood, BeginMoves}
+	onlySimulated := []Kind{StoreOutage, PowerAtStart, Readdress, SwapAddresses, SwapDirs, Lag, SlowDisk, RollBack, Unmount, RunCopy, BreakForGood, BeginMoves}
+	onlySimulated = append(onlySimulated, storeFaults...)
 	for kind := range actions {
 		if impossible := slices.Contains(onlySimulated, kind); impossible && soaked[kind] > 0 || !impossible && soaked[kind] < 10 {
 			t.Errorf("%d of the soak's schedules have %q", soaked[kind], kind)

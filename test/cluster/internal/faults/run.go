@@ -39,6 +39,9 @@ var actions = map[Kind]func(*turn) error{
 	PowerAtStart: (*turn).powerAtStart, Readdress: (*turn).readdress, SwapAddresses: (*turn).swapAddresses, SwapDirs: (*turn).swapDirs,
 	Lag: (*turn).lag, SlowDisk: (*turn).slowDisk, RollBack: (*turn).rollBack, Unmount: (*turn).unmount, RunCopy: (*turn).runCopy,
 	BreakForGood: (*turn).breakForGood, BeginMoves: (*turn).beginMoves,
+
+	StoreDown: (*turn).breakStore, StoreFull: (*turn).breakStore, StoreStalled: (*turn).breakStore,
+	StoreSlow: (*turn).breakStore, StoreLossy: (*turn).breakStore, StoreLate: (*turn).breakStore, StoreOutage: (*turn).beginOutage,
 }
 
 // An Event is a step that was taken.

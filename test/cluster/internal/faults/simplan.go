@@ -15,6 +15,8 @@ const (
 	siegeLength = 4 * time.Second
 	// simulatedScrubBytesPerSecond checks every replica about once in ten seconds.
 	simulatedScrubBytesPerSecond = 8 << 20
+	// SimulatedStorePace fits several uploads, and a sweep, between two faults.
+	SimulatedStorePace = 100 * time.Millisecond
 )
 
 // A Simulation is the whole life of a simulated cluster.
@@ -26,7 +28,9 @@ type Simulation struct {
 	Idle, Leap  time.Duration
 	SwitchedOff bool
 	// Siege breaks a minority for good, and meanwhile harasses the majority in ways that leave its data intact.
-	Siege   Schedule
+	Siege Schedule
+	// Outage says that the siege leaves the object store broken too.
+	Outage  bool
 	Latency time.Duration
 }
 
@@ -55,6 +59,15 @@ func PlanSimulation(seed uint64) Simulation {
 	if p.IntN(3) == 0 {
 		s.Siege.Lanes = append(s.Siege.Lanes, []Step{p.step(BeginMoves, 0, long)})
 	}
+
+	s.Outage = p.IntN(3) == 0
+	store := p.lane(0.5, long, storeFaults...)
+	if s.Outage {
+		store = []Step{p.step(StoreOutage, 0, long)}
+		store[0].At *= 3
+	}
+	p.length = stormLength
+	s.Siege.Lanes, s.Storm.Lanes = append(s.Siege.Lanes, store), append(s.Storm.Lanes, p.lane(0.85, long, storeFaults...))
 	return s
 }
 
@@ -66,7 +79,7 @@ func (s Simulation) Cluster() sim.Config {
 	return sim.Config{
 		Brokers: s.Storm.Brokers, Spares: s.Storm.Spares, Seed: s.Storm.Seed,
 		SyncTime: s.Storm.syncTime(), Latency: s.Latency, ScrubBytesPerSecond: simulatedScrubBytesPerSecond,
-		SleepAfter: sleepAfter[s.Storm.Seed%uint64(len(sleepAfter))],
-		Prepare:    func(config *broker.Config) { config.Rack = traffic.RackOf(config.ID) },
+		SleepAfter: sleepAfter[s.Storm.Seed%uint64(len(sleepAfter))], StorePace: SimulatedStorePace,
+		Prepare: func(config *broker.Config) { config.Rack = traffic.RackOf(config.ID) },
 	}
 }

@@ -21,6 +21,12 @@ type History struct {
 	// Faults is when the cluster was being harmed. From its end on, a majority is healthy.
 	Faults  Span
 	Demands []Demand
+	// Outage is when the object store was broken though a majority was healthy, if it ever was.
+	Outage Span
+	// Tiered says that the topics that are not compacted keep their older records in that store.
+	Tiered bool `json:",omitempty"`
+	// Inventory is what it held in the end, if that was looked at.
+	Inventory *Inventory `json:",omitempty"`
 
 	// Writes has each producer's writes in the order in which it made them.
 	Writes       []Write
@@ -118,12 +124,13 @@ type Record struct {
 }
 
 // A Poll is records that a reader was handed together. A reader with no group
-// reads each partition once, from its beginning.
+// reads each partition once, beginning at From.
 type Poll struct {
 	Span
 	Reader    string
 	Group     string `json:",omitempty"`
 	Partition Partition
+	From      int64 `json:",omitempty"`
 	// Uncommitted says that the reader asked for aborted and open transactions too.
 	Uncommitted bool `json:",omitempty"`
 	Records     []Record
@@ -141,6 +148,8 @@ type EndRead struct {
 	Partition Partition
 	Offset    int64
 	LogStart  int64
+	// The records before LocalStart are only in the object store, which has those before RemoteEnd. Both are 0 while it has none.
+	LocalStart, RemoteEnd int64 `json:",omitempty"`
 }
 
 // NoOffset is a group's offset in a partition where it has committed none.

@@ -24,6 +24,7 @@ type State struct {
 	Seed                uint64
 	ReserveBytes        int64
 	ScrubBytesPerSecond int
+	StorePace           time.Duration
 
 	SyncTime  time.Duration
 	ClockSkew time.Duration

@@ -45,7 +45,7 @@ func start(config broker.Config) (brokercmd.Node, error) {
 	}()
 	return broker.StartIn(broker.Environment{
 		FS: s.disk, Now: s.now, ReserveBytes: state.ReserveBytes, ScrubBytesPerSecond: state.ScrubBytesPerSecond,
-		JournalFileBytes: journalFileBytes,
+		JournalFileBytes: journalFileBytes, StorePace: state.StorePace,
 	}, config)
 }
 

@@ -197,10 +197,17 @@ func (a *actor) readEnd(p history.Partition) (offsets *api.PartitionOffsets, err
 	})
 	if err == nil {
 		a.Recorder.With(func(h *history.History) {
-			h.EndReads = append(h.EndReads, history.EndRead{Span: span, Partition: p, Offset: offsets.GetEndOffset(), LogStart: offsets.GetStartOffset()})
+			h.EndReads = append(h.EndReads, endReadOf(span, p, offsets))
 		})
 	}
 	return offsets, err
+}
+
+func endReadOf(span history.Span, p history.Partition, offsets *api.PartitionOffsets) history.EndRead {
+	return history.EndRead{
+		Span: span, Partition: p, Offset: offsets.GetEndOffset(), LogStart: offsets.GetStartOffset(),
+		LocalStart: offsets.GetLocalStartOffset(), RemoteEnd: offsets.GetRemoteEndOffset(),
+	}
 }
 
 // watch reads end offsets and the groups' offsets. A read that fails says nothing.

@@ -24,7 +24,8 @@ func (a *actor) await(what string, attempt func() error) error {
 // WarmUp waits until traffic of every kind is under way, for the faults to meet.
 func (w *Workload) WarmUp(ctx context.Context) error {
 	a := w.newActor(ctx, "warm-up", w.patient)
-	if err := a.awaitGroups(map[history.Partition]int64{events[0]: 0, events[1]: 0}); err != nil {
+	defer close(w.warm)
+	if err := errors.Join(a.awaitGroups(map[history.Partition]int64{events[0]: 0, events[1]: 0}), a.awaitDoomedObjects()); err != nil {
 		return err
 	}
 	return a.await("traffic of every kind", func() error {

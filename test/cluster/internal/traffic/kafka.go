@@ -149,7 +149,7 @@ func (a *actor) readKafkaIn(rack string) {
 		k.ResumeFetchTopics(topics...)
 		ctx, stop := a.untilRest()
 		for ctx.Err() == nil {
-			for _, poll := range a.pollKafka(ctx, k, "") {
+			for _, poll := range a.pollKafka(ctx, k, history.Poll{Reader: a.name}) {
 				a.advance(cursor{partition: poll.Partition, kafka: true, rack: rack}, poll.Records[len(poll.Records)-1].Offset+1)
 			}
 			a.linger(a.stretch(retryPause, maxUrgentPause/2))
@@ -159,14 +159,15 @@ func (a *actor) readKafkaIn(rack string) {
 	}
 }
 
-// pollKafka waits for records, and adds those of each partition to the history.
-func (a *actor) pollKafka(ctx context.Context, k *kafkaClient, group string) (polls []history.Poll) {
+// pollKafka waits for records, and adds those of each partition to the history, as a completed copy of blank.
+func (a *actor) pollKafka(ctx context.Context, k *kafkaClient, blank history.Poll) (polls []history.Poll) {
 	start := a.Recorder.Now()
 	fetches := k.PollFetches(ctx)
 	span := a.Recorder.Since(start)
 	fetches.EachPartition(func(fetched kgo.FetchTopicPartition) {
 		a.noteKafka(fetched.Err, membershipLost...)
-		poll := history.Poll{Span: span, Reader: a.name, Group: group, Partition: history.Partition{Topic: fetched.Topic, Number: fetched.Partition}, Kafka: true}
+		poll := blank
+		poll.Span, poll.Partition, poll.Kafka = span, history.Partition{Topic: fetched.Topic, Number: fetched.Partition}, true
 		for _, r := range fetched.Records {
 			record := client.Record{Offset: r.Offset, Key: r.Key, Value: r.Value, AppendTime: r.Timestamp}
 			for _, header := range r.Headers {

@@ -68,7 +68,7 @@ func (a *actor) consumeKafka(ctx context.Context) {
 	defer k.AllowRebalance() // Closing polls, which would hold up a leave for ever.
 	defer k.close()
 	for ctx.Err() == nil {
-		if polls := a.pollKafka(ctx, k, kafkaGroup); len(polls) > 0 {
+		if polls := a.pollKafka(ctx, k, history.Poll{Reader: a.name, Group: kafkaGroup}); len(polls) > 0 {
 			a.commitKafka(k, polls)
 		}
 		k.AllowRebalance()

@@ -41,6 +41,14 @@ func (w *Workload) AwaitProgress(ctx context.Context) error {
 			}
 		})
 	}
+	var outage history.Span
+	w.Recorder.With(func(h *history.History) { outage = h.Outage })
+	if since < outage.End {
+		for _, p := range partitions {
+			a := w.newActor(ctx, fmt.Sprint("prober of ", p), w.patient)
+			watchers.Go(func() { a.probe(p) })
+		}
+	}
 	var slowest checker.Stuck
 	for needs := unmet(); len(needs) > 0 && wait.Sleep(ctx, progressPoll); needs = unmet() {
 		slowest.Need = needs[0]

@@ -11,12 +11,14 @@ import (
 	"math/rand/v2"
 	"net"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/google/uuid"
 
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/storage/tier"
 	"github.com/millpond-log/millpond/test/cluster/internal/history"
 )
 
@@ -65,7 +67,8 @@ type Config struct {
 	// Pace multiplies the pauses between operations: at 10 there are about a tenth as many,
 	// and clients poll less often. The default, and the least, is 1.
 	Pace float64
-	// OldBrokers leaves out the clients that need the latest feature level from the start.
+	// OldBrokers leaves out the clients that need the latest feature level from the start, and tiered storage.
+	// Without it the brokers need an object store.
 	OldBrokers bool
 }
 
@@ -78,6 +81,10 @@ type Workload struct {
 	conductor      conductor
 	groups         []history.Group
 	eventsID       uuid.UUID
+	// topics has the names of the topics, by id.
+	topics map[string]string
+	// warm is closed at the end of WarmUp.
+	warm chan struct{}
 
 	// The sets stop in this order.
 	writers, members, readers actorSet
@@ -110,8 +117,8 @@ func Start(ctx context.Context, config Config) (_ *Workload, err error) {
 	w := &Workload{
 		Config: config, seeds: rand.New(rand.NewPCG(config.Seed, 2)),
 		acknowledged: map[history.Partition]int64{}, positions: map[cursor]int64{}, lastErrors: map[string]history.Failure{},
-		conductor: conductor{active: map[string]bool{}},
-		groups:    []history.Group{{Name: billingGroup, Partitions: events}, {Name: copyGroup, Partitions: events}, {Name: kafkaGroup, Partitions: events}},
+		conductor: conductor{active: map[string]bool{}}, topics: map[string]string{}, warm: make(chan struct{}),
+		groups: []history.Group{{Name: billingGroup, Partitions: events}, {Name: copyGroup, Partitions: events}, {Name: kafkaGroup, Partitions: events}},
 	}
 	w.direct = directory{dial: w.Dial, redial: w.stretch(2*retryPause, directTimeout)}
 	for _, c := range []*actorSet{&w.writers, &w.members, &w.readers} {
@@ -129,7 +136,7 @@ func Start(ctx context.Context, config Config) (_ *Workload, err error) {
 	}
 	w.Recorder.With(func(h *history.History) {
 		h.Partitions, h.Groups, h.StoreGroups, h.Pace = partitions, w.groups, storeGroups, w.Pace
-		h.CopyGroup, h.ExpiringTopic = copyGroup, expiring.Topic
+		h.CopyGroup, h.ExpiringTopic, h.Tiered = copyGroup, expiring.Topic, !w.OldBrokers
 	})
 	w.startActors()
 	return w, nil
@@ -143,7 +150,7 @@ func (w *Workload) newClient(timeout time.Duration) (*client.Client, error) {
 // createTopics makes the segments so small that they roll several times a second, and has
 // retention and compaction find work in each of their rounds.
 func (w *Workload) createTopics(ctx context.Context) error {
-	for _, spec := range []client.TopicSpec{
+	for _, spec := range w.withTiers([]client.TopicSpec{
 		{Name: eventsTopic, Partitions: int32(len(events)), Config: map[string]string{"segment.bytes": fmt.Sprint(4096 << w.seeds.IntN(4))}},
 		{Name: trimmed.Topic, Config: map[string]string{"segment.bytes": "4KiB"}},
 		{Name: copies.Topic, Config: map[string]string{"segment.bytes": "16KiB"}},
@@ -151,12 +158,13 @@ func (w *Workload) createTopics(ctx context.Context) error {
 		{Name: table.Topic, Config: map[string]string{
 			"segment.bytes": "4KiB", "segment.ms": "200ms", "cleanup.policy": "compact", "min.cleanable.dirty.ratio": "0.1", "delete.retention.ms": "1s",
 		}},
-	} {
+	}) {
 		spec.Config["message.timestamp.type"] = "LogAppendTime" // Or Kafka's readers would not see append times.
 		topic, err := w.patient.CreateTopic(ctx, spec)
 		if err != nil {
 			return fmt.Errorf("create topic %q: %w", spec.Name, err)
 		}
+		w.topics[topic.ID] = spec.Name
 		if spec.Name == eventsTopic {
 			w.eventsID = uuid.MustParse(topic.ID)
 		}
@@ -185,6 +193,7 @@ func (w *Workload) startActors() {
 	w.startKafkaActors()
 	w.startRackReaders()
 	w.startConsumerGroup()
+	w.startTierActors()
 }
 
 // Close stops the clients, after which the history is complete.
@@ -262,6 +271,10 @@ var errOnPurpose = errors.New("the workload chose to fail")
 // note records an error unless a fault can cause it.
 func (a *actor) note(err error) {
 	a.remember(err)
+	if err != nil && strings.Contains(err.Error(), tier.ErrDamaged.Error()) { // No fault harms an object.
+		a.surprise(err)
+		return
+	}
 	for _, excuse := range excused {
 		if err == nil || errors.Is(err, excuse) {
 			return
