@@ -108,6 +108,24 @@ func TestATransactionThatTimesOutIsAbortedAndItsProducerCanRecover(t *testing.T)
 	c.expectCommitted("behind it", "in time")
 }
 
+func TestAnAbortedTransactionDoesNotGoOnInAPartitionThatHasBeenTrimmed(t *testing.T) {
+	c := start(t, 1)
+	first, second := c.producers()
+	for _, cl := range []*kgo.Client{first, second} {
+		c.transact(cl, "trimmed", kgo.TryCommit)
+		c.Eventually("the marker is written", func() bool { return c.Offsets(topic)[0].StableOffset == c.Offsets(topic)[0].EndOffset })
+		c.Trim(topic, 0, c.Offsets(topic)[0].EndOffset)
+
+		testkit.Must(t, cl.BeginTransaction(), cl.ProduceSync(c.Ctx, &kgo.Record{Topic: topic, Partition: 1, Value: []byte("one half")}).FirstErr())
+		open, err := c.ListTransactions(c.Ctx)
+		testkit.Must(t, err)
+		testkit.Must(t, c.AbortTransaction(c.Ctx, open[0]))
+		if cl.ProduceSync(c.Ctx, &kgo.Record{Topic: topic, Value: []byte("the other half")}).FirstErr() == nil {
+			t.Errorf("a write was taken after the abort, and the commit gives %v", cl.EndTransaction(c.Ctx, kgo.TryCommit))
+		}
+	}
+}
+
 func TestAnOperatorCanAbortAKafkaTransaction(t *testing.T) {
 	c := start(t, 1)
 	e := c.init(noEpoch)

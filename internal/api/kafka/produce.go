@@ -185,7 +185,9 @@ func finishProduce(ctx context.Context, c *call, response *kmsg.ProduceResponse,
 			answer.ErrorCode, answer.ErrorMessage = errorCode(produceError(result.err)), errorMessage(result.err)
 			answer.ErrorRecords = recordErrors(result.err, room)
 			room -= len(answer.ErrorRecords)
-			if w.topic != nil {
+			// If a refusal's log start is past its last write, franz-go takes a new epoch and sends the batch again. In a
+			// transaction it would then commit the rest, though what it wrote in the old epoch has been aborted.
+			if w.topic != nil && (result.err == nil || w.transactionalID == "") {
 				answer.LogStartOffset = c.service.Writes.KnownStart(w.topic, answer.Partition)
 			}
 			if result.err == nil {
