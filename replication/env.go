@@ -75,6 +75,9 @@ func (e *hostEnv) DiskFull(member statemachine.Member) bool {
 	return e.detector.DiskFull(member)
 }
 
+// ExitedAt returns when a node that is down stopped or crashed. It is zero for one that is up, or fell silent.
+func (e *hostEnv) ExitedAt(node int32) time.Time { return e.detector.ExitedAt(node) }
+
 func (e *hostEnv) reviewSoon(group string) {
 	e.due.add(group)
 	wait.Notify(e.wakeups)

@@ -33,6 +33,7 @@ type Host interface {
 	LeaderOf(group string) (replication.LeaderInfo, bool)
 	LeadersChanged() <-chan struct{}
 	Alive(statemachine.Member) bool
+	ExitedAt(node int32) time.Time
 	DiskFull(statemachine.Member) bool
 	Counters() *counters.Broker
 }

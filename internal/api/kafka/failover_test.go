@@ -3,13 +3,37 @@ package kafka_test
 import (
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millpond-log/millpond/internal/testkit"
+	"github.com/millpond-log/millpond/internal/testkit/embedded"
+	"github.com/millpond-log/millpond/internal/testkit/virtual"
 )
+
+func TestAStoppedBrokerIsListedForProducersAsLongAsInKafka(t *testing.T) {
+	virtual.Test(t, func(t *testing.T) {
+		c := embedded.NewCluster(t, 3, embedded.Kafka)
+		c.Create("t", 1)
+		c.AwaitHealth()
+		first := c.Franz().Broker(1)
+		listed := func(request *kmsg.MetadataRequest) int {
+			response, err := request.RequestWith(c.Ctx, first)
+			testkit.Must(t, err)
+			return len(response.Brokers)
+		}
+		c.Nodes[3].Stop()
+		stoppedAt := time.Now()
+		c.Eventually("administrators do not see it", func() bool { return listed(&kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{}}) == 2 })
+		c.Eventually("producers do not see it", func() bool { return listed(metadataRequest("t")) == 2 })
+		if took := time.Since(stoppedAt); took < 8*time.Second || took > 10*time.Second {
+			t.Errorf("it was listed for %v of virtual time", took)
+		}
+	})
+}
 
 func TestClientsCarryOnWhenTheLeaderStops(t *testing.T) {
 	nodes, ctx := startThree(t), testkit.Context(t)
@@ -47,9 +71,9 @@ func TestClientsCarryOnWhenTheLeaderStops(t *testing.T) {
 	}
 
 	var metadata *kmsg.MetadataResponse
-	testkit.Eventually(t, "the stopped broker is not listed", func() bool {
+	testkit.Eventually(t, "the stopped broker is offline", func() bool {
 		metadata = w.ask(metadataRequest("t")).(*kmsg.MetadataResponse)
-		return len(metadata.Brokers) == 2 && metadata.Topics[0].Partitions[0].ErrorCode == 0
+		return len(metadata.Topics[0].Partitions[0].OfflineReplicas) > 0 && metadata.Topics[0].Partitions[0].ErrorCode == 0
 	})
 	after := metadata.Topics[0].Partitions[0]
 	if after.LeaderEpoch <= before.LeaderEpoch || len(after.OfflineReplicas) != 1 || after.OfflineReplicas[0] != before.Leader {

@@ -19,6 +19,11 @@ import (
 // metadataTimeout bounds a request that creates topics. The client asks again for those that are left.
 const metadataTimeout = 8 * time.Second
 
+// listedAfterExit is how long a broker that has stopped or crashed stays in the answer to producers and consumers, which
+// name their topics. Kafka's stays for its broker.session.timeout.ms. A transactional producer of librdkafka 2.16 looks for a
+// group's new coordinator only while it tries to reach the old one, and waits for good if that has left the list first.
+const listedAfterExit = 9 * time.Second
+
 func describeMetadata(ctx context.Context, c *call, request *kmsg.MetadataRequest) finisher {
 	return func() (kmsg.Response, error) {
 		ctx, cancel := context.WithTimeout(ctx, metadataTimeout)
@@ -33,7 +38,7 @@ func describeMetadata(ctx context.Context, c *call, request *kmsg.MetadataReques
 		brokers, cutOff := listBrokers(reach), reach.CutOff()
 		response.ClusterID, response.ControllerID = &c.service.Metadata.ClusterID, brokers.controller(reach)
 		for _, b := range brokers {
-			if !b.IsFenced || cutOff {
+			if !b.IsFenced || cutOff || len(request.Topics) > 0 && time.Since(c.service.Metadata.Host.ExitedAt(b.NodeID)) < listedAfterExit {
 				response.Brokers = append(response.Brokers, kmsg.MetadataResponseBroker{NodeID: b.NodeID, Host: b.Host, Port: b.Port, Rack: b.Rack})
 			}
 		}

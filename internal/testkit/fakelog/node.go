@@ -114,6 +114,9 @@ func (n *Node) Alive(member statemachine.Member) bool { return member == self }
 // DiskFull implements forward.Host.
 func (n *Node) DiskFull(statemachine.Member) bool { return false }
 
+// ExitedAt implements forward.Host.
+func (n *Node) ExitedAt(int32) time.Time { return time.Time{} }
+
 // Counters implements forward.Host.
 func (n *Node) Counters() *counters.Broker { return n.counters }
 

@@ -66,6 +66,8 @@ type nodeView struct {
 	clock    time.Time // its clock at heardAt
 	heardAt  time.Time
 	stop     context.CancelFunc
+	// exitedAt is when it was last lost by a closed connection, and not by silence. It is zero while the node is up.
+	exitedAt time.Time
 	// warnAt is when to warn that the node is still down. It is zero while the node is up.
 	warnAt time.Time
 	warned bool
@@ -138,7 +140,7 @@ func (d *Detector) heard(node int32, view *nodeView, disk string, state *peerpb.
 	returned := !view.alive && (view.warned || !view.heardAt.IsZero())
 	changed := !view.alive || view.disk != disk || view.diskFull != state.GetDiskFull() || view.diskSlow != state.GetDiskSlow() ||
 		!slices.Equal(view.reaches, state.GetReaches())
-	view.warnAt, view.warned = time.Time{}, false
+	view.exitedAt, view.warnAt, view.warned = time.Time{}, time.Time{}, false
 	view.tried, view.alive, view.disk, view.diskFull = true, true, disk, state.GetDiskFull()
 	view.diskSlow, view.reaches = state.GetDiskSlow(), state.GetReaches()
 	view.clock, view.heardAt = time.UnixMilli(state.GetClockMs()), time.Now()
@@ -162,6 +164,9 @@ func (d *Detector) lost(node int32, view *nodeView, cause error) {
 	view.tried, view.alive = view.tried || firstTry, false
 	if wasAlive && d.nodes[node] == view {
 		d.OnClaims(statemachine.Member{Node: node}, nil)
+	}
+	if wasAlive && time.Since(view.heardAt) < watchTimeout {
+		view.exitedAt = time.Now()
 	}
 	if view.warnAt.IsZero() {
 		view.warnAt = time.Now().Add(restartGrace)
@@ -206,6 +211,16 @@ func (d *Detector) Alive(member statemachine.Member) bool {
 	defer d.mu.RUnlock()
 	view := d.nodes[member.Node]
 	return view != nil && view.alive && view.disk == member.Disk
+}
+
+// ExitedAt returns when a node that is down closed its connection, as one that stops or crashes does. It is zero for one that fell silent.
+func (d *Detector) ExitedAt(node int32) time.Time {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	if view := d.nodes[node]; view != nil {
+		return view.exitedAt
+	}
+	return time.Time{}
 }
 
 // Replaced reports whether a member's node is running with another disk.
