@@ -23,6 +23,8 @@ const (
 	// objectBlocks bounds an index when the blocks are small.
 	objectBlocks = 1024
 	verifyBytes  = 4 << 20
+	// spareBytes is for the batch that takes an object past its size, and for the index.
+	spareBytes = 1<<20 + 64<<10
 	// putTimeout lets a full object go both ways at 300 KB/s.
 	putTimeout = 2 * time.Minute
 )
@@ -71,6 +73,10 @@ func (w *Writer) Add(b *statepb.TierBatch, data []byte) {
 			FirstOffset: w.from, FirstAppendTimeMs: b.GetAppendTimeMs(), FirstTotalBytes: b.GetTotalBytes() - int64(len(data)),
 			MaxEventTimeMs: b.GetMaxEventTimeMs(), Position: int64(len(w.object)),
 		}
+	}
+	// Past its first block an object is likely to fill. To get there by append would copy it four times over.
+	if needed := len(w.object) + len(data); needed > max(cap(w.object), blockBytes) {
+		w.object = slices.Grow(w.object, max(needed, cmp.Or(w.FullBytes, ObjectBytes))+spareBytes-len(w.object))
 	}
 	b.Length = uint32(len(data))
 	w.object, w.batches = append(w.object, data...), append(w.batches, b)
