@@ -43,7 +43,7 @@ lint:
 proto:
 	.ci/run generate
 
-# Kafka's clients and Spark against a cluster, and backups against SeaweedFS.
+# Kafka's clients and Spark against a cluster, and backups and tiered storage against SeaweedFS.
 # Pass flags in ARGS: make interop ARGS="-run Kcat -v".
 interop:
 	test/interop/setup

@@ -32,10 +32,17 @@ func newFixture(t *testing.T, flags ...string) *fixture {
 // newFixtureInRacks takes the brokers' racks by id.
 func newFixtureInRacks(t *testing.T, racks map[int]string, flags ...string) *fixture {
 	t.Helper()
+	return newPreparedFixture(t, racks, func(_ int, cmd *exec.Cmd) { cmd.Args = append(cmd.Args, flags...) })
+}
+
+// newPreparedFixture lets prepare change each broker's command.
+func newPreparedFixture(t *testing.T, racks map[int]string, prepare func(id int, cmd *exec.Cmd)) *fixture {
+	t.Helper()
 	ports := reservePorts(t, 3)
 	f := &fixture{t: t, bootstrap: strings.Join([]string{ports.Addr(0), ports.Addr(1), ports.Addr(2)}, ",")}
 	f.Cluster = cluster.New(t, cluster.Config{NoProxies: true, Racks: racks, Prepare: func(id int, cmd *exec.Cmd) {
-		cmd.Args = append(append(cmd.Args, "--kafka-listen", ports.Addr(id-1)), flags...)
+		cmd.Args = append(cmd.Args, "--kafka-listen", ports.Addr(id-1))
+		prepare(id, cmd)
 	}})
 	var err error
 	f.client, err = client.New(client.Config{Brokers: f.Addrs()})

@@ -74,27 +74,33 @@ func TestSparkStartsEachPartitionAtItsFirstRecordFromATimestamp(t *testing.T) {
 	wantLines(t, "the totals", s.streamedTotals(), want)
 }
 
-// submit starts examples/spark. The child is the JVM, and the Python driver ends with it.
+// submit starts examples/spark.
 func (s *shops) submit(checkpoint string, args ...string) *child {
 	s.t.Helper()
-	jars, err := filepath.Glob(filepath.Join(installed(s.t, "connector"), "*.jar"))
-	testkit.Must(s.t, err)
-	scratch := tempDir(s.t)
-	cmd := exec.Command(installed(s.t, "venv/bin/spark-submit"), append([]string{
+	return spark(s.t, "../../examples/spark/revenue.py", append([]string{"--brokers", s.bootstrap, "--checkpoint", checkpoint}, args...)...)
+}
+
+// spark starts a job. The child is the JVM, and the Python driver ends with it.
+func spark(t *testing.T, script string, args ...string) *child {
+	t.Helper()
+	jars, err := filepath.Glob(filepath.Join(installed(t, "connector"), "*.jar"))
+	testkit.Must(t, err)
+	scratch := tempDir(t)
+	cmd := exec.Command(installed(t, "venv/bin/spark-submit"), append([]string{
 		"--master", "local[2]", "--jars", strings.Join(jars, ","),
 		"--driver-java-options", "-XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:-UsePerfData -Djava.io.tmpdir=" + scratch,
 		"--conf", "spark.ui.enabled=false", "--conf", "spark.sql.shuffle.partitions=2", "--conf", "spark.log.level=WARN",
-		"../../examples/spark/revenue.py", "--brokers", s.bootstrap, "--checkpoint", checkpoint,
+		script,
 	}, args...)...)
-	interpreter := installed(s.t, "venv/bin/python")
+	interpreter := installed(t, "venv/bin/python")
 	cmd.Env = append(os.Environ(), "PYSPARK_PYTHON="+interpreter, "PYSPARK_DRIVER_PYTHON="+interpreter,
 		"SPARK_LOCAL_IP=127.0.0.1", "SPARK_LOCAL_HOSTNAME=127.0.0.1")
 	// Given a SPARK_HOME, spark-submit would run that Spark and not the pinned one.
 	cmd.Env = slices.DeleteFunc(cmd.Env, func(v string) bool { return strings.HasPrefix(v, "SPARK_HOME=") })
-	job := spawn(s.t, cmd)
-	s.t.Cleanup(func() {
-		if s.t.Failed() {
-			s.t.Logf("stdout of Spark, where Python's errors go:\n%.4000s", &job.stdout)
+	job := spawn(t, cmd)
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("stdout of Spark, where Python's errors go:\n%.4000s", &job.stdout)
 		}
 	})
 	return job

@@ -1,7 +1,5 @@
-//go:build interop
-
-// Package seaweed runs a real S3 server, SeaweedFS, on loopback for tests, and
-// proxies that spoil the requests to it.
+// Package seaweed runs a real S3 server, SeaweedFS, on loopback for tests and the benchmark, and
+// proxies that spoil or delay the requests to it.
 package seaweed
 
 import (
@@ -45,43 +43,89 @@ var portFlags = []string{
 
 // Server is a SeaweedFS process. It takes 15 s to start, so share one, with a prefix for each test.
 type Server struct {
-	addr string
+	addr, dir string
+	ports     *cluster.Ports
+	process   *cluster.Process
 }
 
-// Start returns a server that accepts writes to an empty Bucket, and kills it when the test ends.
+// Start is Run for a test. It kills the server when the test ends.
 func Start(t testing.TB) *Server {
 	t.Helper()
-	weed, err := findWeed()
-	check(t, err)
-	dir, err := cluster.TempDir()
-	check(t, err)
-	t.Cleanup(func() { check(t, os.RemoveAll(dir)) })
-	ports, err := cluster.ReservePorts(len(portFlags))
-	check(t, err)
-	t.Cleanup(ports.Release)
+	s, err := Run(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log(s.outputTail())
+		}
+		if err := s.Close(); err != nil {
+			t.Error(err)
+		}
+	})
+	return s
+}
 
+// Run returns a server that accepts writes to an empty Bucket. The context bounds only the wait for that.
+func Run(ctx context.Context) (*Server, error) {
+	s := new(Server)
+	if err := s.start(); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	if err := s.awaitReady(ctx); err != nil {
+		return nil, errors.Join(fmt.Errorf("%w\n%s", err, s.outputTail()), s.Close())
+	}
+	return s, nil
+}
+
+func (s *Server) start() error {
+	weed, err := Program()
+	if err != nil {
+		return err
+	}
+	if s.dir, err = cluster.TempDir(); err != nil {
+		return err
+	}
+	if s.ports, err = cluster.ReservePorts(len(portFlags)); err != nil {
+		return err
+	}
+	s.addr = s.ports.Addr(0)
 	identities := fmt.Sprintf(`{"identities": [
 		{"name": "test", "actions": ["Read", "Write", "List"], "credentials": [{"accessKey": %q, "secretKey": %q}]},
 		{"name": "admin", "actions": ["Admin"], "credentials": [{"accessKey": %q, "secretKey": %[2]q}]}]}`, AccessKey, SecretKey, adminKey)
-	check(t, os.WriteFile(filepath.Join(dir, "s3.json"), []byte(identities), 0o600))
-	log, err := os.Create(filepath.Join(dir, "output"))
-	check(t, err)
+	if err := os.WriteFile(filepath.Join(s.dir, "s3.json"), []byte(identities), 0o600); err != nil {
+		return err
+	}
+	log, err := os.Create(filepath.Join(s.dir, "output"))
+	if err != nil {
+		return err
+	}
 	defer log.Close()
-	cmd := command(weed, dir, ports)
+	cmd := command(weed, s.dir, s.ports)
 	cmd.Stdout, cmd.Stderr = log, log
-	process, err := cluster.StartProcess(cmd)
-	check(t, err)
-	t.Cleanup(func() {
-		process.Kill()
-		removeSockets(ports)
-		if text, _ := os.ReadFile(log.Name()); t.Failed() {
-			const maxTailBytes = 4 << 10
-			t.Logf("the output of SeaweedFS ends:\n%s", text[max(0, len(text)-maxTailBytes):])
-		}
-	})
-	s := &Server{addr: ports.Addr(0)}
-	check(t, s.awaitReady(t.Context(), process))
-	return s
+	s.process, err = cluster.StartProcess(cmd)
+	return err
+}
+
+// Close kills the server and deletes its data.
+func (s *Server) Close() error {
+	if s.process != nil {
+		s.process.Kill()
+	}
+	if s.ports != nil {
+		removeSockets(s.ports)
+		s.ports.Release()
+	}
+	return os.RemoveAll(s.dir)
+}
+
+// Pid returns the id of the server's process.
+func (s *Server) Pid() int { return s.process.Pid() }
+
+func (s *Server) outputTail() string {
+	const maxTailBytes = 4 << 10
+	text, _ := os.ReadFile(filepath.Join(s.dir, "output"))
+	return fmt.Sprintf("the output of SeaweedFS ends:\n%s", text[max(0, len(text)-maxTailBytes):])
 }
 
 // URL names a prefix in Bucket, on this server.
@@ -107,8 +151,8 @@ func storeURL(prefix, addr string) string {
 	return fmt.Sprintf("s3://%s/%s?endpoint=http://%s", Bucket, prefix, addr)
 }
 
-// findWeed prefers the pinned build that test/interop/setup installs.
-func findWeed() (string, error) {
+// Program returns the path of weed. It prefers the pinned build that test/interop/setup installs.
+func Program() (string, error) {
 	dir, err := os.Getwd()
 	if err != nil {
 		return "", err
@@ -148,7 +192,7 @@ func removeSockets(ports *cluster.Ports) {
 }
 
 // awaitReady makes Bucket and tries a write, as the gateway answers before there is a volume to write to.
-func (s *Server) awaitReady(ctx context.Context, process *cluster.Process) error {
+func (s *Server) awaitReady(ctx context.Context) error {
 	transport := &http.Transport{}
 	defer transport.CloseIdleConnections()
 	client := s3.New(s3.Options{
@@ -163,7 +207,7 @@ func (s *Server) awaitReady(ctx context.Context, process *cluster.Process) error
 			return nil
 		}
 		select {
-		case <-process.Done():
+		case <-s.process.Done():
 			return errors.New("SeaweedFS ended while it was starting")
 		case <-ctx.Done():
 			return fmt.Errorf("gave up waiting for SeaweedFS: %w", err)
@@ -187,11 +231,4 @@ func tryWrite(ctx context.Context, client *s3.Client) error {
 	}
 	_, err := client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: bucket, Key: key})
 	return err
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
