@@ -23,6 +23,7 @@ type options struct {
 	duration, warm     time.Duration
 	floodGB            float64
 	storedGB, backupGB float64
+	remoteGB           float64
 	partitions, topics int
 	programs, tools    string
 	installOnly        bool
@@ -42,6 +43,7 @@ func main() {
 	flag.IntVar(&o.topics, "topics", targetTopics, "how many the topics workload creates")
 	flag.Float64Var(&o.storedGB, "stored", 10, "the GB that the scale workload ends with; it needs three times as much disk")
 	flag.Float64Var(&o.backupGB, "backed-up", 1, "the GB that the backup-restore workload copies; it needs four times as much disk")
+	flag.Float64Var(&o.remoteGB, "remote", 5, "the GB that the tier-growth workload ends with in the object store")
 	flag.StringVar(&o.dir, "dir", os.TempDir(), "a directory on the disk to measure")
 	flag.StringVar(&o.programs, "programs", "", "take Millpond's broker and client from this directory (default: build them)")
 	flag.StringVar(&o.tools, "tools", "", "install the other systems in this directory (default: bench/.tools)")

@@ -24,6 +24,9 @@ func newPlan(o options) (p plan, err error) {
 	if !(o.backupGB >= 0.001) {
 		return p, errors.New("-backed-up must be at least 0.001")
 	}
+	if !(o.remoteGB >= 1) {
+		return p, errors.New("-remote must be at least 1")
+	}
 	if !(o.floodGB > 0) || o.partitions < 1 || o.topics < 2 {
 		return p, errors.New("-flood and -partitions must be above 0, and -topics at least 2")
 	}
@@ -159,5 +162,5 @@ func workloadNames() string {
 	for _, w := range workloads {
 		names = append(names, w.name)
 	}
-	return fmt.Sprintf("%s, and the suites %s, %s, %s and %s", strings.Join(names, ", "), compareSuite, capacitySuite, featureSuite, backupSuite)
+	return fmt.Sprintf("%s, and the suites %s, %s, %s, %s and %s", strings.Join(names, ", "), compareSuite, capacitySuite, featureSuite, backupSuite, tierSuite)
 }

@@ -11,7 +11,7 @@ import (
 func testOptions(systems, workloads string) options {
 	return options{
 		systems: systems, workloads: workloads, rounds: 3, duration: 50 * time.Millisecond,
-		floodGB: 0.004, storedGB: 1, backupGB: 0.004, partitions: 4, topics: 4,
+		floodGB: 0.004, storedGB: 1, remoteGB: 1, backupGB: 0.004, partitions: 4, topics: 4,
 	}
 }
 
@@ -43,6 +43,7 @@ func TestAnUnknownNameIsRefusedWithTheKnownOnes(t *testing.T) {
 		"none of those": func(o *options) { o.systems, o.workloads = kafkaSync, "txn" },
 		"-rounds":       func(o *options) { o.rounds = 0 },
 		"-backed-up":    func(o *options) { o.backupGB = 0 },
+		"-remote":       func(o *options) { o.remoteGB = 0 },
 		"-flood":        func(o *options) { o.floodGB = 0 },
 	} {
 		o := testOptions("*", "*")

@@ -16,7 +16,7 @@ import (
 // The last release is measured with its own client library, since the client takes a good part
 // of the CPU. One program cannot link two versions of a module, so this benchmark is compiled
 // once more, against the release's source, and run as a child. For that it must import nothing
-// of Millpond's that the release lacks.
+// of Millpond's that the release lacks, but in files that the tag "release" leaves out.
 const (
 	releaseVersion = "0.1.0"
 	releaseCommit  = "7e788fbc8bdfad613084f0ae098b9236da6559e7"
@@ -63,7 +63,7 @@ func buildAgainstRelease(ctx context.Context, benchDir, releaseDir string) error
 	mod := filepath.Join(scratch, "go.mod")
 	for _, args := range [][]string{
 		{"mod", "edit", "-replace", millpondModule + "=" + filepath.Join(releaseDir, "source"), mod},
-		{"build", "-modfile", mod, "-mod=mod", "-buildvcs=false", "-o", filepath.Join(releaseDir, "bin", "bench"), "."},
+		{"build", "-modfile", mod, "-mod=mod", "-tags=release", "-buildvcs=false", "-o", filepath.Join(releaseDir, "bin", "bench"), "."},
 	} {
 		cmd := exec.Command("go", args...)
 		cmd.Dir, cmd.Env = benchDir, append(os.Environ(), "GOWORK=off")

@@ -72,7 +72,7 @@ const (
 )
 
 // targets also decides which systems run a workload, unless the command line names them.
-var targets = []target{
+var targets = append([]target{
 	versus(produceWork, ours("produce", throughput), release, bound{atLeast, 2}),
 	{produceWork, ours("produce", throughput), diskLimit, bound{atLeast, 0.5}},
 	versus(produceWork, ours("produce", acknowledgedRate), kafkaDefault, bound{atLeast, 2}),
@@ -138,7 +138,7 @@ var targets = []target{
 	{"Load under a following backup, MB/s", ours("backup-follow", loadRate), yardstick{"The peak", ours("backup-follow", peakRate)}, bound{atLeast, 0.32}},
 	{"Restore, MB/s", ours("backup-restore", restoreRate+atFull), diskLimit, bound{atLeast, 0.5}},
 	backupGrowth(backupMemory), backupGrowth(restoreMemory), backupGrowth(importMemory),
-}
+}, tierTargets...)
 
 func ours(workload, figure string) source    { return source{workload, millpond, figure} }
 func byKafka(workload, figure string) source { return source{workload, millpondKafka, figure} }

@@ -35,6 +35,7 @@ const (
 	capacitySuite = "capacity" // Runs on Millpond.
 	featureSuite  = "features" // Runs on Millpond.
 	backupSuite   = "backup"   // Runs on Millpond.
+	tierSuite     = "tiers"    // Runs on Millpond, with SeaweedFS.
 	diskWorkload  = "disk"
 )
 
@@ -50,7 +51,7 @@ const (
 	followRun    = 20 * time.Second
 )
 
-var workloads = []workload{
+var workloads = append([]workload{
 	{
 		name: diskWorkload, suite: compareSuite, about: "three files, synced appends, total / 3, in three ways",
 		duration: diskRun, overhead: 2 * diskRun, alone: measureDisk,
@@ -137,7 +138,7 @@ var workloads = []workload{
 		name: "backup-restore", suite: backupSuite, about: "client backup run, then client backup restore into a new cluster with a cold page cache, at two sizes",
 		baseline: diskWorkload, overhead: 40 * time.Second, alone: measureRestore,
 	},
-}
+}, tierWorkloads...)
 
 func cliProduce(name, baseline, flag, value string) workload {
 	return workload{
