@@ -43,7 +43,11 @@ func (p *Partition) damage() (found []damagedRange) {
 }
 
 // noteDamage does nothing for an extent that has left the manifest, and may so have been deleted, since it was looked up.
+// The read barrier is for a leader that has been replaced without knowing it, whose manifest may be out of date.
 func (s *Tiers) noteDamage(ctx context.Context, p ledPartition, e *statepb.Extent, err error) {
+	if p.leader.ReadIndex(ctx) != nil {
+		return
+	}
 	tiers := p.leader.Applied().Tiers()
 	path, _ := tier.Path(ctx, s.Reader.Get, tiers.Roots, max(e.GetFirstOffset(), tiers.LogStart))
 	if !slices.ContainsFunc(path, func(now *statepb.Extent) bool { return now.GetObject() == e.GetObject() }) {
