@@ -5,12 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/storage/objectstore"
 	"github.com/millpond-log/millpond/internal/storage/tier"
 	"github.com/millpond-log/millpond/internal/wait"
 	"github.com/millpond-log/millpond/partition"
@@ -37,7 +39,7 @@ func (s *Tiers) sweepAll(ctx context.Context) {
 	// Each deleted topic is swept twice, in case an upload was on its way, and again once a day, in case one was very late.
 	// These are the metadata's indexes at the last two rounds.
 	var sweptTwice, sweptOnce uint64
-	var againAt time.Time
+	var againAt, untieredAt time.Time
 	for wait.Sleep(ctx, sweepPaces*s.Pace) {
 		if !s.claim.MayDelete() {
 			s.sweeps.set(nil) // The claim has the cause, if there is one.
@@ -55,6 +57,11 @@ func (s *Tiers) sweepAll(ctx context.Context) {
 		for p := range s.led() {
 			failure = cmp.Or(failure, s.sweepPartition(ctx, p))
 		}
+		if failure == nil && !time.Now().Before(untieredAt) {
+			if failure = s.sweepUntiered(ctx); failure == nil {
+				untieredAt = time.Now().Add(scrubPaces * s.Pace)
+			}
+		}
 		if failure != nil && ctx.Err() == nil {
 			s.Host.Counters().StoreFailures.Add(1)
 		}
@@ -67,8 +74,40 @@ func (s *Tiers) sweepAll(ctx context.Context) {
 func (s *Tiers) sweepTopics(ctx context.Context, view *metadata.View, afterIndex uint64) error {
 	for _, deletion := range view.Deletions() {
 		if deletion.GetMetadataIndex() > afterIndex {
-			if err := s.deleteWhere(ctx, s.topicFolder(deletion.GetTopicId()), func(tier.Name) (bool, error) { return true, nil }); err != nil {
+			folder := s.topicFolder(deletion.GetTopicId())
+			err := s.deleteWhere(ctx, folder, func(tier.Name) (bool, error) { return true, nil })
+			if err == nil {
+				err = objectstore.DeleteUnfinished(ctx, s.Store, folder, func(string) bool { return true })
+			}
+			if err != nil {
 				return fmt.Errorf("the deleted topic %q: %w", deletion.GetTopic(), err)
+			}
+		}
+	}
+	return nil
+}
+
+// sweepUntiered is for topics whose settings stopped saying that they were tiered before their last objects had
+// been deleted. Nothing but the store remembers those, so it is asked once for each topic that is not tiered.
+func (s *Tiers) sweepUntiered(ctx context.Context) error {
+	for _, topic := range s.Metadata.View().Topics() {
+		if saysTiered(topic) {
+			continue
+		}
+		hasObjects := sync.OnceValues(func() (bool, error) {
+			for _, err := range s.Store.List(ctx, s.topicFolder(topic.GetId()), "") {
+				return err == nil, err
+			}
+			return false, nil
+		})
+		for number, p := range s.leading(topic) {
+			found, err := hasObjects()
+			if found {
+				p.tiering.orphaned.Store(true)
+				err = s.sweepPartition(ctx, ledPartition{p, topic, number})
+			}
+			if err != nil {
+				return err
 			}
 		}
 	}
@@ -88,7 +127,12 @@ func (s *Tiers) sweepPartition(ctx context.Context, p ledPartition) error {
 		return nil
 	}
 	// A listing also shows a missing object, long before the scrub would get to it. Only those stored before it count.
-	seenTo, listedEnd := tiers.LogStart, tiers.RemoteEnd
+	seenTo, listedStart, listedEnd := tiers.LogStart, tiers.LogStart, tiers.RemoteEnd
+	awaitUpload := func() {
+		t.changing.Lock()
+		defer t.changing.Unlock()
+		tiers = p.leader.Applied().Tiers()
+	}
 	names := func(name tier.Name) (bool, error) {
 		object, named, err := s.lookUp(ctx, tiers, name)
 		if object != nil && object.GetFirstOffset() <= seenTo {
@@ -108,12 +152,14 @@ func (s *Tiers) sweepPartition(ctx context.Context, p ledPartition) error {
 		if named, err := names(name); named || err != nil {
 			return false, err
 		}
-		t.changing.Lock()
-		tiers = p.leader.Applied().Tiers()
-		t.changing.Unlock()
+		awaitUpload()
 		named, err := names(name)
 		return !named, cmp.Or(err, p.leader.AfterRead(nil), ctx.Err())
 	})
+	if err == nil && whole && ctx.Err() == nil {
+		// At worst this fails one upload of a leader that has replaced this one unnoticed, which then tries again.
+		err = objectstore.DeleteUnfinishedIn(s.Store, s.folder(p), awaitUpload)
+	}
 	switch {
 	case ctx.Err() != nil || p.leader.Ended():
 		return nil
@@ -126,7 +172,7 @@ func (s *Tiers) sweepPartition(ctx context.Context, p ledPartition) error {
 			t.suspect.Store(seenTo + 1)
 		}
 	}
-	t.sweptStart = tiers.LogStart
+	t.sweptStart = listedStart // The listing may have passed what a trim has taken since.
 	return nil
 }
 

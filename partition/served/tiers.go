@@ -166,6 +166,11 @@ func (s *Tiers) renewClaim(ctx context.Context) {
 
 func isTiered(topic *metadata.Topic) bool { return topic.Settings.Tiers.Enabled }
 
+// saysTiered reports whether a topic's settings show that it is tiered, or has been.
+func saysTiered(topic *metadata.Topic) bool {
+	return isTiered(topic) || topic.Settings.DiscardsRemote()
+}
+
 // ledPartition is a partition that this node leads, as the metadata describes it.
 type ledPartition struct {
 	*Partition
@@ -183,7 +188,7 @@ func (s *Tiers) led() iter.Seq[ledPartition] {
 		view := s.Metadata.View()
 		for _, topic := range slices.Concat(view.Topics(), view.Staged()) {
 			for number, p := range s.leading(topic) {
-				tiered := isTiered(topic) || topic.Settings.DiscardsRemote() || len(p.leader.Applied().Tiers().Roots) > 0
+				tiered := saysTiered(topic) || len(p.leader.Applied().Tiers().Roots) > 0
 				if tiered && !yield(ledPartition{p, topic, number}) {
 					return
 				}

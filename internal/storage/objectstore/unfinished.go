@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"syscall"
 
 	"github.com/millpond-log/millpond/internal/storage/vfs"
@@ -34,17 +35,33 @@ func (d *directory) deleteUnfinished(ctx context.Context, parent string, abandon
 		if !abandoned(folder) {
 			continue
 		}
-		names, err := d.namesIn(filepath.Join(parent, folder))
-		if err != nil {
+		if err := d.deleteTemps(filepath.Join(parent, folder), func() {}); err != nil {
 			return err
 		}
-		for _, name := range names {
-			if !tempName.MatchString(name) {
-				continue
-			}
-			if err := d.delete(filepath.Join(parent, folder, name)); err != nil {
-				return err
-			}
+	}
+	return nil
+}
+
+// DeleteUnfinishedIn is DeleteUnfinished for one folder, which is in use. If it finds anything, it first
+// calls awaitPuts, which must return once the caller's own writes that were under way there have ended.
+func DeleteUnfinishedIn(s Store, folder string, awaitPuts func()) error {
+	d, ok := s.(*directory)
+	if !ok {
+		return nil
+	}
+	return failed("clear", folder, d, classifyFileError(d.deleteTemps(filepath.Join(d.root, folder), awaitPuts)))
+}
+
+func (d *directory) deleteTemps(folder string, awaitPuts func()) error {
+	names, err := d.namesIn(folder)
+	names = slices.DeleteFunc(names, func(name string) bool { return !tempName.MatchString(name) })
+	if err != nil || len(names) == 0 {
+		return err
+	}
+	awaitPuts()
+	for _, name := range names {
+		if err := d.delete(filepath.Join(folder, name)); err != nil {
+			return err
 		}
 	}
 	return nil
