@@ -50,8 +50,8 @@ func (p *Partition) Pack(ctx context.Context, history statemachine.History, w *t
 type Backlog struct {
 	// Bytes includes those that follow an open transaction.
 	Bytes int64
-	// SinceMs is the append time of the first.
-	SinceMs int64
+	// Offset and SinceMs are the offset and the append time of the first. Compaction or a restore may have left a gap before it.
+	Offset, SinceMs int64
 }
 
 // unstored remembers the first batch that the store lacks, so that a partition with nothing to upload is checked without I/O.
@@ -61,7 +61,7 @@ type unstored struct {
 	from int64
 	run  uint64
 
-	totalBytesBefore, appendTimeMs int64
+	offset, totalBytesBefore, appendTimeMs int64
 }
 
 // Backlog reads only the replica's own log.
@@ -79,11 +79,11 @@ func (p *Partition) Backlog(ctx context.Context, history statemachine.History) (
 			if !found {
 				return Backlog{}, err
 			}
-			first = unstored{true, from, v.compacted.GetRun(), b.after.totalBytes - int64(len(b.Data)), b.AppendTimeMs}
+			first = unstored{true, from, v.compacted.GetRun(), max(b.Offset, from), b.after.totalBytes - int64(len(b.Data)), b.AppendTimeMs}
 			p.mu.Lock()
 			p.unstored = first
 			p.mu.Unlock()
 		}
-		return Backlog{v.active.end.totalBytes - first.totalBytesBefore, first.appendTimeMs}, nil
+		return Backlog{v.active.end.totalBytes - first.totalBytesBefore, first.offset, first.appendTimeMs}, nil
 	})
 }

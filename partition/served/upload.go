@@ -194,7 +194,7 @@ func (s *Tiers) plan(ctx context.Context, p ledPartition) (tierWork, error) {
 		}
 		stable -= open.Bytes
 	}
-	wanted := expired > tiers.RemoteEnd
+	wanted := expired > backlog.Offset
 	switch {
 	case stable >= full && (wanted || settings.CopyLagMs >= 0 && nowMs-backlog.SinceMs >= settings.CopyLagMs || settings.CopyLagBytes >= 0 && stable-full >= settings.CopyLagBytes):
 		work.objects = int(min(stable/full, maxUploads))
@@ -202,7 +202,7 @@ func (s *Tiers) plan(ctx context.Context, p ledPartition) (tierWork, error) {
 		// Local records go an object at a time. If most have expired, they should not wait for the rest.
 		// Otherwise the object takes all there is, or a slow partition would make a tiny one each time.
 		work.objects, work.partial = 1, true
-		if expired-tiers.RemoteEnd >= offsets.LastStable-expired {
+		if expired-backlog.Offset >= offsets.LastStable-expired {
 			work.uploadTo = expired
 		}
 	}
@@ -244,13 +244,18 @@ func (s *Tiers) upload(ctx context.Context, p ledPartition, work tierWork, write
 	for i, w := range writers {
 		w.FullBytes = int(objectBytes(p))
 		if adds[i], errs[i] = p.leader.Applied().Pack(ctx, p.leader.History(), w, from, work.uploadTo); errs[i] == nil && w.Empty() {
+			if i > 0 { // Large batches have made the earlier objects take all there is.
+				adds = adds[:i]
+				break
+			}
 			errs[i] = errNoProgress
 		}
 		if errs[i] != nil {
 			break
 		}
 		from = w.EndOffset()
-		puts.Go(func() { adds[i].Index, errs[i] = w.Store(ctx, to) })
+		add := adds[i]
+		puts.Go(func() { add.Index, errs[i] = w.Store(ctx, to) })
 	}
 	puts.Wait()
 	if errs[0] == nil {
