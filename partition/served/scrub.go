@@ -5,9 +5,11 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/storage/objectstore"
 	"github.com/millpond-log/millpond/internal/storage/tier"
 	"github.com/millpond-log/millpond/internal/wait"
 )
@@ -19,7 +21,7 @@ const (
 	requestBytes = 256 << 10
 )
 
-// damagedRange is offsets whose object, or page of the manifest, the store lacks or has other bytes for.
+// damagedRange is offsets whose object, or page of the manifest, the store lacks, cannot read, or has other bytes for.
 type damagedRange struct {
 	from, to int64
 	err      error
@@ -170,10 +172,16 @@ func (s *Tiers) scrubObject(ctx context.Context, p ledPartition, offset int64) i
 	switch {
 	case err == nil:
 		p.clearDamage(object.GetFirstOffset(), object.GetEndOffset())
-	case errors.Is(err, tier.ErrDamaged):
+	case errors.Is(err, tier.ErrDamaged) || s.unreadable(ctx, err):
 		s.noteDamage(ctx, p, object, err)
 	default:
 		return offset
 	}
 	return object.GetEndOffset()
+}
+
+// unreadable reports whether a failure is the object's own, since the store answers for another: it has been archived,
+// its permissions or its key have changed, or it is on a bad sector. To wait for it would stop the scrub, and tell nobody.
+func (s *Tiers) unreadable(ctx context.Context, err error) bool {
+	return (objectstore.Permanent(err) || errors.Is(err, syscall.EIO)) && s.claim.Confirm(ctx) == nil
 }
