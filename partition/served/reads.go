@@ -68,6 +68,15 @@ func (s *Reads) Warm(ctx context.Context, request *api.FetchRequest) error {
 	return countFailure(ctx, &s.Host.Counters().FetchErrors, err)
 }
 
+// WarmExport is Warm for a backup.
+func (s *Reads) WarmExport(ctx context.Context, request *api.ExportPartitionRequest) error {
+	topic, err := s.Metadata.TopicByID(ctx, request.GetTopicId(), request.GetPartition())
+	if err == nil && saysTiered(topic) {
+		_, err = s.warm(ctx, topic.GroupID(request.GetPartition()), &statepb.WarmQuery{Offset: request.GetOffset()})
+	}
+	return err
+}
+
 func (p *Partition) warmUp(ctx context.Context, query *statepb.WarmQuery) (*statepb.PartitionResult, error) {
 	err := p.leader.Applied().Warm(ctx, p.leader.History(), query.GetOffset())
 	if errcode.CodeOf(err) == errcode.DataDamaged {

@@ -60,5 +60,8 @@ func (m *methods) Fetch(ctx context.Context, r *api.FetchRequest) (*api.FetchRes
 }
 
 func (m *methods) ExportPartition(ctx context.Context, r *api.ExportPartitionRequest) (*api.ExportPartitionResponse, error) {
+	if err := m.WarmExport(ctx, r); err != nil {
+		return nil, err
+	}
 	return budget.Build(ctx, defaultFetchBytes, func() (*api.ExportPartitionResponse, error) { return m.Services.ExportPartition(ctx, r) })
 }
