@@ -40,7 +40,7 @@ var rules = map[string][]rule{
 	},
 	"min.compaction.lag.ms": {{Compaction, func(b, a Config) bool { return a.Compact && a.MinCompactionLagMs < b.MinCompactionLagMs }}},
 	"delete.retention.ms":   {{Tombstones, func(b, a Config) bool { return a.Compact && a.DeleteRetentionMs < b.DeleteRetentionMs }}},
-	ProtectGroupsKey:        {{Protection, func(b, a Config) bool { return a.Removes() && len(Unprotected(b, a)) > 0 }}},
+	ProtectGroupsKey:        {{Protection, func(b, a Config) bool { return (a.Removes() || a.DiscardsRemote()) && len(Unprotected(b, a)) > 0 }}},
 	TieredKey:               {{Remote, func(b, a Config) bool { return b.Tiers.Enabled && a.DiscardsRemote() }}},
 
 	// These choose where records are kept.

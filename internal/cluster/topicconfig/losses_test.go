@@ -49,6 +49,7 @@ func TestLossesFollowFromTheSettingsInForce(t *testing.T) {
 		{"retention.ms=1h protect.groups=a", "retention.ms=1h protect.groups=a,b", nil},
 		{compact + "protect.groups=a", compact, []Loss{Protection}},
 		{"protect.groups=a", "", nil},
+		{"remote.log.delete.on.disable=true protect.groups=a", "remote.log.delete.on.disable=true", []Loss{Protection}},
 		{"cleanup.paused=true", "", nil},
 		{"cleanup.paused=true", "cleanup.paused=true retention.ms=1", nil},
 		{"cleanup.paused=true cleanup.policy=compact,delete retention.ms=1h", "cleanup.policy=compact,delete retention.ms=2h", []Loss{Retention, Compaction}},
