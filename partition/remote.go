@@ -33,9 +33,9 @@ func (r remote) load(e *statepb.Extent) (node *tier.Node, err error) {
 	case p.remote == nil:
 		err = errors.New("this broker was started without --object-store")
 	case r.noWait:
-		node, err = p.remote.Try(e, &p.changed)
+		node, err = p.remote.Try(e, &p.changed, r.lease)
 	default:
-		node, err = p.remote.Get(r.ctx, e)
+		node, err = p.remote.Await(r.ctx, e, r.lease)
 	}
 	from, resume := max(e.GetFirstOffset(), r.LogStart), min(e.GetEndOffset(), r.localStart)
 	switch {
@@ -111,7 +111,9 @@ func (r remote) read(request ReadRequest, result *ReadResult, collect func(Batch
 	}
 	window, more, blockBytes := 0, true, 0
 	for _, block := range tier.After(index.GetExtents(), from) {
-		if !more || block.GetFirstOffset() >= r.localStart {
+		// A read that takes a small part of a block would hold all of it, and so would the next.
+		room := request.MaxBytes - blockBytes
+		if !more || block.GetFirstOffset() >= r.localStart || (2*room < request.MaxBytes && room < int(block.GetLength())) {
 			break
 		}
 		err := r.scanBlock(block, func(b Batch) bool {
@@ -131,8 +133,8 @@ func (r remote) read(request ReadRequest, result *ReadResult, collect func(Batch
 	if window > 0 {
 		r.partition.remote.Prefetch(r.tiered.GetExtents(), result.Next, r.localStart, window)
 	}
-	// A caller pays only for the size of its batches, so they must not keep much more in memory.
-	if 2*result.Bytes() < blockBytes {
+	// A caller pays only for the size of its batches, so they must not keep much more in memory. With a lease, Read sees to that.
+	if r.lease == nil && 2*result.Bytes() < blockBytes {
 		for i := range result.Batches {
 			result.Batches[i].Data = slices.Clone(result.Batches[i].Data)
 		}
@@ -179,6 +181,8 @@ func (p *Partition) Warm(ctx context.Context, history statemachine.History, offs
 		return nil
 	}
 	_, err := inspect(ctx, p, history, func(v *view) (*tier.Node, error) {
+		v.lease = new(segment.Lease)
+		defer v.lease.Release()
 		r := remote{view: v}
 		block, _, err := r.find(func(m Mark) bool { return m.offset > offset })
 		if err != nil || block == nil {

@@ -175,3 +175,27 @@ func TestReadersFetchAheadAndDoNotEvictEachOther(t *testing.T) {
 		})
 	}
 }
+
+func TestALeasedBlockOutlastsItsEviction(t *testing.T) {
+	const batches, perObject = 1500, 300
+	r := allRemote(t, batches, perObject)
+	r.useTier(r.store, 100_000)
+	read := func(offset int64) ReadResult {
+		result, err := r.Partition.Read(ctx, r, ReadRequest{Offset: offset, MaxBytes: 40_000, Leased: true})
+		testkit.Must(t, err)
+		return result
+	}
+	held := read(0)
+	if held.Lease.Bytes() == 0 {
+		t.Fatal("the batches were copied")
+	}
+	want := slices.Clone(held.Batches[0].Data)
+	for offset := held.Next; offset < batches; {
+		result := read(offset)
+		offset = result.Next
+		result.Lease.Release()
+	}
+	if !slices.Equal(held.Batches[0].Data, want) {
+		t.Error("a batch changed under its lease")
+	}
+}

@@ -30,7 +30,9 @@ func sizeClass(bytes int) (class, classBytes int) {
 // A lease has one holder at a time. One that is never released is only collected.
 type Lease struct {
 	buffers []*[]byte
-	bytes   int
+	// borrowed gives back the memory of other owners.
+	borrowed []func()
+	bytes    int
 }
 
 // Bytes is how much memory the lease holds.
@@ -45,11 +47,19 @@ func (l *Lease) Release() {
 		class, _ := sizeClass(len(*buffer))
 		spareBuffers[class].Put(buffer)
 	}
+	for _, giveBack := range l.borrowed {
+		giveBack()
+	}
 	*l = Lease{}
 }
 
-// take returns a buffer that may have old contents. A large one starts on a page, as Go allocates it. l may be nil.
-func (l *Lease) take(bytes int) []byte {
+// Borrow adds memory that has another owner, who is told at the release.
+func (l *Lease) Borrow(bytes int, giveBack func()) {
+	l.borrowed, l.bytes = append(l.borrowed, giveBack), l.bytes+bytes
+}
+
+// Take returns a buffer that may have old contents. A large one starts on a page, as Go allocates it. l may be nil.
+func (l *Lease) Take(bytes int) []byte {
 	if l == nil {
 		return make([]byte, bytes)
 	}

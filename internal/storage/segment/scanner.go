@@ -69,12 +69,12 @@ func (s *scanner) fill(offset, size int64) {
 // read returns a new window of the given size, and how much of it was read.
 func (s *scanner) read(offset int64, size int) (window []byte, n int, err error) {
 	if s.lease == nil || size < minUncachedBytes {
-		window = s.lease.take(size)
+		window = s.lease.Take(size)
 		n, err = s.file.ReadAt(window, offset)
 		return window, n, err
 	}
 	before := int(offset % pageBytes)
-	pages := s.lease.take((before + size + pageBytes - 1) / pageBytes * pageBytes)
+	pages := s.lease.Take((before + size + pageBytes - 1) / pageBytes * pageBytes)
 	n, err = s.file.ReadUncached(pages, offset-int64(before))
 	if n >= before+size {
 		return pages[before : before+size], size, nil

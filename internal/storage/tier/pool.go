@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/millpond-log/millpond/internal/format/statepb"
+	"github.com/millpond-log/millpond/internal/storage/segment"
 )
 
 const (
@@ -44,6 +45,10 @@ type slot struct {
 	keepUntil time.Time
 	// window is how many blocks were being fetched ahead when this one was.
 	window int
+	// buffer has a block's bytes. It is used again once holders is 0: the pool is
+	// one, and so is each lease. A reader without a lease is one for good.
+	buffer  segment.Lease
+	holders int
 }
 
 func (s *slot) loading() bool { return s.node == nil && s.err == nil }
@@ -70,7 +75,7 @@ func newPool(maxBytes int) *pool {
 }
 
 // want returns a node or its failure. With neither, the waker will be told, and the caller must fetch into fresh if that is set.
-func (p *pool) want(e *statepb.Extent, waker Waker) (node *Node, fresh *slot, err error) {
+func (p *pool) want(e *statepb.Extent, waker Waker, lease *segment.Lease) (node *Node, fresh *slot, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now := time.Now()
@@ -90,6 +95,14 @@ func (p *pool) want(e *statepb.Extent, waker Waker) (node *Node, fresh *slot, er
 	} else if s.node != nil {
 		s.keepUntil = now.Add(wantedFor)
 		p.recent.MoveToBack(s.place)
+		s.holders++
+		if lease != nil {
+			lease.Borrow(int(e.GetLength()), func() {
+				p.mu.Lock()
+				defer p.mu.Unlock()
+				s.letGo()
+			})
+		}
 	}
 	return s.node, fresh, s.err
 }
@@ -122,7 +135,7 @@ func (p *pool) find(e *statepb.Extent, now time.Time) *slot {
 
 // admit makes a slot if the kept ones leave room for it within the limits. A node of any size fits alone.
 func (p *pool) admit(e *statepb.Extent, now time.Time, maxKeptBytes, maxLoads int) *slot {
-	s := &slot{key: keyOf(e), bytes: memoryBytes(e), wakers: map[Waker]bool{}}
+	s := &slot{key: keyOf(e), bytes: memoryBytes(e), wakers: map[Waker]bool{}, holders: 1}
 	// The kept ones are counted from the newest, until it is plain that they cannot be too many.
 	kept, unseen := 0, p.bytes
 	for place := p.recent.Back(); place != nil && kept+unseen+s.bytes > maxKeptBytes; place = place.Prev() {
@@ -151,19 +164,27 @@ func (p *pool) evict(s *slot) {
 	delete(p.slots, s.key)
 	p.recent.Remove(s.place)
 	p.bytes -= s.bytes
+	s.letGo()
+}
+
+func (s *slot) letGo() {
+	s.holders--
+	if s.holders == 0 {
+		s.buffer.Release()
+	}
 }
 
 // fill ends a fetch.
-func (p *pool) fill(s *slot, node *Node, err error) {
+func (p *pool) fill(s *slot, node *Node, buffer segment.Lease, err error) {
 	p.mu.Lock()
 	wakers, keepFor := s.wakers, wantedFor
 	if err != nil {
 		keepFor = failedFor
-		p.bytes, s.bytes = p.bytes-s.bytes+itemBytes, itemBytes
+		p.bytes, s.bytes, buffer = p.bytes-s.bytes+itemBytes, itemBytes, segment.Lease{}
 	} else if len(wakers) == 0 {
 		keepFor = prefetchedFor
 	}
-	s.node, s.err, s.wakers, s.keepUntil = node, err, nil, time.Now().Add(keepFor)
+	s.node, s.buffer, s.err, s.wakers, s.keepUntil = node, buffer, err, nil, time.Now().Add(keepFor)
 	p.loads--
 	p.mu.Unlock()
 	for waker := range wakers {

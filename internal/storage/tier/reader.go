@@ -11,6 +11,7 @@ import (
 
 	"github.com/millpond-log/millpond/internal/format/statepb"
 	"github.com/millpond-log/millpond/internal/storage/objectstore"
+	"github.com/millpond-log/millpond/internal/storage/segment"
 	"github.com/millpond-log/millpond/internal/wait"
 )
 
@@ -55,9 +56,13 @@ func (r *Reader) poolOf(e *statepb.Extent) *pool {
 }
 
 // Try returns a node, its recent failure, or ErrCold. It never waits. A block is kept in memory for a while, or until Release.
-func (r *Reader) Try(e *statepb.Extent, waker Waker) (*Node, error) {
+// Given a lease, a block's batches are valid only as long as that, and their memory is then used again.
+func (r *Reader) Try(e *statepb.Extent, waker Waker, lease *segment.Lease) (*Node, error) {
 	p := r.poolOf(e)
-	node, fresh, err := p.want(e, waker)
+	if p == r.indexes {
+		lease = nil
+	}
+	node, fresh, err := p.want(e, waker, lease)
 	r.start(p, fresh, e)
 	switch {
 	case node == nil && err == nil:
@@ -68,13 +73,18 @@ func (r *Reader) Try(e *statepb.Extent, waker Waker) (*Node, error) {
 	return node, err
 }
 
-// Get is Try that waits.
-func (r *Reader) Get(ctx context.Context, e *statepb.Extent) (node *Node, err error) {
+// Get is Await without a lease.
+func (r *Reader) Get(ctx context.Context, e *statepb.Extent) (*Node, error) {
+	return r.Await(ctx, e, nil)
+}
+
+// Await is Try that waits.
+func (r *Reader) Await(ctx context.Context, e *statepb.Extent, lease *segment.Lease) (node *Node, err error) {
 	ctx, cancel := wait.Within(ctx, r.loads.Context(), 2*loadTimeout)
 	defer cancel()
 	woken := new(wait.Signal)
 	if woken.Until(ctx, func() bool {
-		node, err = r.Try(e, woken)
+		node, err = r.Try(e, woken, lease)
 		return !errors.Is(err, ErrCold)
 	}) != nil {
 		return nil, fmt.Errorf("object %q in %s was not fetched in time: %w", e.GetObject(), r.store, ctx.Err())
@@ -134,19 +144,23 @@ func (r *Reader) start(p *pool, s *slot, e *statepb.Extent) {
 		return
 	}
 	r.loads.Go(func(ctx context.Context) {
-		node, err := Fetch(ctx, r.store, e)
+		var buffer segment.Lease
+		node, err := fetchInto(ctx, r.store, e, buffer.Take(int(e.GetLength())))
 		if err == nil {
 			r.FetchedBytes.Add(uint64(e.GetLength()))
 		}
-		p.fill(s, node, err)
+		p.fill(s, node, buffer, err)
 	})
 }
 
 // Fetch reads and checks a node, past any cache. It fails with ErrDamaged if the store answers, but not with that node.
 func Fetch(ctx context.Context, store objectstore.Store, e *statepb.Extent) (*Node, error) {
+	return fetchInto(ctx, store, e, make([]byte, e.GetLength()))
+}
+
+func fetchInto(ctx context.Context, store objectstore.Store, e *statepb.Extent, stored []byte) (*Node, error) {
 	ctx, cancel := context.WithTimeout(ctx, loadTimeout)
 	defer cancel()
-	stored := make([]byte, e.GetLength())
 	err := store.ReadAt(ctx, e.GetObject(), stored, e.GetPosition())
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return nil, fmt.Errorf("object %q is %w: %w", e.GetObject(), ErrDamaged, err)
