@@ -140,13 +140,7 @@ func TestAStalledStoreDelaysNoWriteAndNoLocalRead(t *testing.T) {
 		const hot, coldPartitions = "hot", 4
 		c := startTiered(t, 1, new(memstore.Store), tiered, small, keepNothing)
 		c.Create(hot, 1, tiered, "local.retention.ms=1h")
-		c.Create("cold", coldPartitions, tiered, keepNothing)
-		for p := range int32(coldPartitions) {
-			c.Send(client.Record{Topic: "cold", Partition: p})
-		}
-		c.Eventually("the cold topic is in the store", func() bool {
-			return !slices.ContainsFunc(c.Offsets("cold"), func(o client.PartitionOffsets) bool { return o.LocalStartOffset == 0 })
-		})
+		c.createCold(coldPartitions)
 		resume := c.stall()
 
 		// Each consumer has one stream or session for both topics.

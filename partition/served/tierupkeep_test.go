@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/millpond-log/millpond/backup"
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
@@ -128,13 +130,7 @@ func TestBackupsThatWaitForTheStoreDelayNoLocalRead(t *testing.T) {
 		const coldPartitions, backups = 8, 24
 		c := startTiered(t, 1, new(memstore.Store))
 		c.send(0, 1)
-		c.Create("cold", coldPartitions, tiered, keepNothing)
-		for p := range int32(coldPartitions) {
-			c.Send(client.Record{Topic: "cold", Partition: p})
-		}
-		c.Eventually("the cold topic is in the store", func() bool {
-			return !slices.ContainsFunc(c.Offsets("cold"), func(o client.PartitionOffsets) bool { return o.LocalStartOffset == 0 })
-		})
+		c.createCold(coldPartitions)
 		c.Nodes[1].Restart() // It has nothing of them in memory.
 		resume := c.stall()
 		var runs sync.WaitGroup
@@ -154,5 +150,45 @@ func TestBackupsThatWaitForTheStoreDelayNoLocalRead(t *testing.T) {
 		if took := time.Since(began); took > time.Second/4 {
 			t.Errorf("the read took %v of virtual time", took)
 		}
+	})
+}
+
+func TestKafkaSeeksInTheStoreForManyPartitionsAtOnce(t *testing.T) {
+	virtual.Test(t, func(t *testing.T) {
+		const partitions, latency = 20, 100 * time.Millisecond
+		c := startTiered(t, 1, new(memstore.Store))
+		c.createCold(partitions)
+		c.store.Intercept(func(_ context.Context, _ memstore.Op, _ string, do func() error) error {
+			time.Sleep(latency)
+			return do()
+		})
+		k, request := c.kafka(), kmsg.NewPtrListOffsetsRequest()
+		request.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: "cold"}}
+		for p := range int32(partitions) {
+			request.Topics[0].Partitions = append(request.Topics[0].Partitions, kmsg.ListOffsetsRequestTopicPartition{Partition: p, CurrentLeaderEpoch: -1, Timestamp: 1})
+		}
+		began := time.Now()
+		response, err := request.RequestWith(c.Ctx, k)
+		testkit.Must(t, err)
+		if took, answers := time.Since(began), response.Topics[0].Partitions; took > 5*latency || len(answers) != partitions {
+			t.Errorf("%d answers took %v of virtual time", len(answers), took)
+		}
+		for _, p := range response.Topics[0].Partitions {
+			if p.ErrorCode != 0 || p.Offset != 0 {
+				t.Errorf("got %+v", p)
+			}
+		}
+	})
+}
+
+// createCold makes the topic "cold", with a record in each partition that is only in the store.
+func (c tieredCluster) createCold(partitions int32) {
+	c.T.Helper()
+	c.Create("cold", partitions, tiered, keepNothing)
+	for p := range partitions {
+		c.Send(client.Record{Topic: "cold", Partition: p})
+	}
+	c.Eventually("the cold topic is in the store", func() bool {
+		return !slices.ContainsFunc(c.Offsets("cold"), func(o client.PartitionOffsets) bool { return o.LocalStartOffset == 0 })
 	})
 }

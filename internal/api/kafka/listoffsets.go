@@ -11,6 +11,7 @@ import (
 	"github.com/millpond-log/millpond/internal/cluster/metadata"
 	"github.com/millpond-log/millpond/internal/security/access"
 	"github.com/millpond-log/millpond/partition"
+	"github.com/millpond-log/millpond/replication/forward"
 )
 
 // The timestamps that are not times.
@@ -54,20 +55,37 @@ func listOffsets(ctx context.Context, c *call, request *kmsg.ListOffsetsRequest,
 		})
 	}
 	logs.open(ctx, c)
+	// Each search in the object store takes several of its round trips, so those go side by side.
+	var cold []func(context.Context)
 	for _, t := range request.Topics {
-		topic := kmsg.ListOffsetsResponseTopic{Topic: t.Topic}
-		for _, p := range t.Partitions {
-			l, answer := logs.next(), kmsg.NewListOffsetsResponseTopicPartition()
-			if l.Err == nil {
-				l.Err = findOffset(ctx, l, p.Timestamp, request.IsolationLevel == readCommitted, &answer)
+		answers := make([]kmsg.ListOffsetsResponseTopicPartition, len(t.Partitions))
+		for i, p := range t.Partitions {
+			l, answer := logs.next(), &answers[i]
+			answer.Default()
+			find := func(ctx context.Context) {
+				if l.Err == nil {
+					l.Err = findOffset(ctx, l, p.Timestamp, request.IsolationLevel == readCommitted, answer)
+				}
+				answer.Partition, answer.ErrorCode = p.Partition, errorCode(l.Err)
 			}
-			answer.Partition, answer.ErrorCode = p.Partition, errorCode(l.Err)
-			topic.Partitions = append(topic.Partitions, answer)
+			if l.Err == nil && maySearchStore(l.Tiers(), p.Timestamp) {
+				cold = append(cold, find)
+			} else {
+				find(ctx)
+			}
 		}
-		if topic.Partitions != nil {
-			response.Topics = append(response.Topics, topic)
+		if len(answers) > 0 {
+			response.Topics = append(response.Topics, kmsg.ListOffsetsResponseTopic{Topic: t.Topic, Partitions: answers})
 		}
 	}
+	// The connection's other requests wait meanwhile. A client asks again for the partitions that ran out of time.
+	ctx, cancel := context.WithTimeout(ctx, forward.FanOutTimeout)
+	defer cancel()
+	forward.Each(cold, func(_ int, find func(context.Context)) { find(ctx) })
+}
+
+func maySearchStore(tiers partition.Tiers, timestamp int64) bool {
+	return tiers.LocalStart > tiers.LogStart && (timestamp >= 0 || timestamp == maxTimestamp)
 }
 
 var errNamedTwice = refuse(kerr.InvalidRequest, "the request names the partition twice")
