@@ -120,6 +120,7 @@ func TestRecoverMakesANewClusterOfASurvivorThatGrowsBack(t *testing.T) {
 		`(?m)^decided +0 +0 +2 +3 +.*open transactions: 1 committed, 0 aborted$`,
 		`(?s)(single[^\n]*this node had no replica.*){2}`,
 		`Consumer groups whose offsets were kept: 2, from 8 of 8 coordinators`,
+		`--object-store, give every node the same one`,
 	} {
 		recovery.stdout.await(t, line)
 	}

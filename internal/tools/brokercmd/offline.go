@@ -98,6 +98,8 @@ func reportSalvage(s offline.Salvage, out io.Writer) error {
 	_, err := fmt.Fprintln(out, `Offsets from END on will be used again, and a transaction may be there in part.
 
 Start this node without --peers, restart the clients, add nodes with empty
-directories and --join, and give each topic its replicas back with 'topic alter -r'.`)
+directories and --join, and give each topic its replicas back with 'topic alter -r'.
+If the cluster had an --object-store, give every node the same one, and keep the old
+cluster's folder there. A backup of the new cluster needs a new place.`)
 	return err
 }

@@ -2,6 +2,8 @@ package cli
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -37,8 +39,32 @@ func TestATieredTopicShowsWhereItsRecordsAreAndAsksBeforeItLosesThem(t *testing.
 		})
 		s.run("topic describe t").reports("Its local retention is 1 second", "LOCAL START LOCAL REMOTE 0 1 1 1 0 2 2 0 B")
 		s.run("consume t -e").prints("a\nb\n")
+		s.run("topic alter t -c remote.log.copy.disable=true --dry-run").reports("No more records are copied to the object store")
+		s.run("topic create late -c remote.storage.enable=true -c retention.ms=1y -c local.retention.ms=2y").reports("stay on the brokers too")
+		s.run("topic create plain -c local.retention.bytes=1GiB").reports("no effect without remote.storage.enable=true")
 		s.run("topic alter t -c remote.storage.enable=false").exits(ExitFailure, "remote.log.delete.on.disable=true")
 		s.run("topic alter t -c remote.storage.enable=false -c remote.log.delete.on.disable=true").exits(ExitFailure, "only in the object store", "2 records", "--yes")
+	})
+}
+
+func TestALostObjectLeadsToTheClustersStatus(t *testing.T) {
+	virtual.Test(t, func(t *testing.T) {
+		store := t.TempDir()
+		s := startShell(t, func(n *embedded.Node) { n.Config.ObjectStore = store })
+		s.run("topic create t -c remote.storage.enable=true -c local.retention.ms=1s").succeeds()
+		s.pipe("a\nb\n", "produce t").succeeds()
+		testkit.Eventually(t, "the records have left the broker", func() bool {
+			return decoded[topicDetail](s.run("--json topic describe t")).Partitions[0].LocalStartOffset == 2
+		})
+		objects, err := filepath.Glob(filepath.Join(store, "*", "*", "0", "*.records"))
+		testkit.Must(t, err)
+		for _, object := range objects {
+			testkit.Must(t, os.Remove(object))
+		}
+		s.run("consume t -e").exits(ExitFailure, "offsets 0 to 1", "client cluster status")
+		testkit.Eventually(t, "the status names the loss", func() bool {
+			return strings.Contains(s.run("cluster status").succeeds(), "the object store has lost records")
+		})
 	})
 }
 

@@ -68,7 +68,7 @@ var failureKinds = []struct {
 	{client.ErrUnknownTransaction, "not_found", "See the open transactions with 'client txn list'."},
 	{client.ErrTooLarge, "too_large", "Send smaller records, or raise the limit with 'client topic alter NAME -c max.message.bytes=BYTES'."},
 	{client.ErrDiskFull, "disk_full", "Make room with 'client topic trim' or 'client topic delete'."},
-	{client.ErrDamaged, "damaged", "Check the brokers' data with 'broker verify'."},
+	{client.ErrDamaged, "damaged", "See what is damaged with 'client cluster status'. If it names a broker's --object-store, correct that before you skip or trim: the records may be whole in the right store."},
 	{client.ErrTwoClusters, "invalid", "Name the brokers of one cluster in -b or MILLPOND_BROKERS. If these should be one, see their logs."},
 	{client.ErrInvalid, "invalid", ""},
 	{client.ErrUnfinished, "invalid", ""},

@@ -157,13 +157,30 @@ func (s topicSummary) writePromises(w io.Writer) {
 	if s.settings().Paused {
 		fmt.Fprintf(w, "Retention and compaction are paused. Resume them with '%s'.\n", resumeCommand(s.Name))
 	}
-	if settings := s.settings(); settings.Uploads() && settings.Tiers.LocalMs == settings.RetentionMs && settings.Tiers.LocalBytes == settings.RetentionBytes {
-		fmt.Fprintln(w, "Its records are copied to the object store, and stay on the brokers too until you set local.retention.ms or local.retention.bytes.")
-	} else if settings.Uploads() {
-		fmt.Fprintf(w, "Its older records move to the object store. Its local retention is %s.\n", spellRetention(settings.Tiers.LocalMs, settings.Tiers.LocalBytes))
+	if tiers := spellTiers(s.settings()); tiers != "" {
+		fmt.Fprintln(w, tiers)
 	}
 	fmt.Fprintf(w, "It tolerates %s.\n", plural(s.ToleratedFailures, "broker failure"))
 }
+
+// spellTiers says where a topic's records are kept, unless no setting suggests anywhere but the brokers.
+func spellTiers(c topicconfig.Config) string {
+	limited := tighter(c.Tiers.LocalMs, c.RetentionMs) || tighter(c.Tiers.LocalBytes, c.RetentionBytes)
+	switch {
+	case c.Uploads() && limited:
+		return fmt.Sprintf("Its older records move to the object store. Its local retention is %s.", spellRetention(c.Tiers.LocalMs, c.Tiers.LocalBytes))
+	case c.Uploads():
+		return "Its records are copied to the object store, and stay on the brokers too until you set local.retention.ms or local.retention.bytes below its retention."
+	case c.Tiers.Enabled && c.Tiers.CopyDisabled:
+		return "No more records are copied to the object store, so new ones stay on the brokers. Those in the store can still be read."
+	case limited && !c.Tiers.Enabled:
+		return "Its local retention has no effect without " + topicconfig.TieredKey + "=true."
+	}
+	return ""
+}
+
+// tighter reports whether one limit is reached before another. A negative one is no limit.
+func tighter(limit, than int64) bool { return limit >= 0 && (than < 0 || limit < than) }
 
 // resumeCommand needs no quotes, since a topic's name has nothing that a shell acts on.
 func resumeCommand(topic string) string {
