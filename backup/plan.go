@@ -3,6 +3,7 @@ package backup
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -76,8 +77,11 @@ func readPlan(ctx context.Context, c *chain, timeMs int64, of scope) (*plan, err
 	outside := failure(ErrOutOfRange, "%s is outside the range of the backup at %s, which is %s to %s",
 		formatMs(timeMs), c.objects, formatMs(c.oldestMs()), formatMs(h.GetRestorableMs()))
 	// One topic may reach further back than the rest, but a prune keeps no offsets for it.
-	if timeMs > h.GetRestorableMs() || (timeMs < c.oldestMs() && topic == "") || (timeMs < c.prune.GetHorizonMs() && of.offsets) {
+	if timeMs > h.GetRestorableMs() || (timeMs < c.oldestMs() && topic == "") {
 		return nil, outside
+	}
+	if timeMs < c.prune.GetHorizonMs() && of.offsets {
+		return nil, fmt.Errorf("%w; a prune has removed the groups' offsets of that time, so a held topic can be restored only without them", outside)
 	}
 	p := &plan{
 		timeMs: timeMs, topics: map[string]*pb.CatalogTopic{},

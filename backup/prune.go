@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -55,6 +56,8 @@ type PruneResult struct {
 	Held []string
 	// Removed are the deleted topics that can no longer be restored.
 	Removed []DeletedTopic
+	// ProblemCount is how many objects a dry run has found missing. The prune fails with [ErrDamaged] if it would keep one.
+	ProblemCount int64
 }
 
 // Prune deletes from a backup what only the times before cfg.Before need. Records that a topic still had at that time
@@ -84,7 +87,14 @@ func prune(ctx context.Context, objects objectstore.Store, cfg PruneConfig) (Pru
 			return PruneResult{}, err
 		}
 		p := &pruner{objects: objects, cfg: cfg, id: idAfter("")}
-		err := p.build(ctx, v)
+		if err := p.build(ctx, v); err != nil {
+			return PruneResult{}, err
+		}
+		found, err := takeInventory(ctx, v)
+		p.result.ProblemCount = found.count
+		if found.count > 0 {
+			err = nil
+		}
 		return p.result, err
 	})
 	if err != nil || cfg.DryRun {
@@ -164,6 +174,12 @@ func (p *pruner) prepare(ctx context.Context) (*sweep, error) {
 	for _, h := range holdsInForce(now.head) {
 		if horizonOf(p.record, h.GetTopicId()) > horizonOf(v.prune, h.GetTopicId()) {
 			return nil, failure(client.ErrHeld, "nothing was pruned: hold %q was placed on topic %q meanwhile; prune again, which keeps that topic", h.GetName(), h.GetTopic())
+		}
+	}
+	// The times that would go may be the only ones that can still be restored.
+	if p.cfg.Before.UnixMilli() > 0 {
+		if _, err := takeInventory(ctx, now); err != nil {
+			return nil, fmt.Errorf("nothing was pruned, since what would stay is not whole: %w", err)
 		}
 	}
 	s, err := planSweep(ctx, now)

@@ -39,6 +39,34 @@ func (s *site) usage() (files int, bytes int64) {
 	return files, bytes
 }
 
+func TestAPruneIsRefusedIfItWouldKeepAMissingObjectAndNotIfItRemovesThat(t *testing.T) {
+	virtual.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		s.Create("t", 1)
+		s.writeMegabytes("t", 2)
+		_, err := backup.Run(s.Ctx, s.Client, backup.RunConfig{To: s.url()})
+		testkit.Must(t, err)
+		data, _ := filepath.Glob(filepath.Join(s.dir, "*", "*", "*.data"))
+		testkit.Must(t, os.Remove(data[0]))
+		config := backup.PruneConfig{From: s.url(), Before: moment(t), DryRun: true}
+		if result, err := backup.Prune(s.Ctx, config); err != nil || result.ProblemCount != 1 {
+			t.Errorf("the dry run gave %+v and %v", result, err)
+		}
+		config.DryRun = false
+		_, err = backup.Prune(s.Ctx, config)
+		testkit.WantError(t, err, backup.ErrDamaged, filepath.Base(data[0]))
+
+		s.writeMegabytes("t", 2)
+		_, err = backup.Run(s.Ctx, s.Client, backup.RunConfig{To: s.url()})
+		testkit.WantError(t, err, backup.ErrDamaged)
+		s.Trim("t", 0, 3)
+		horizon := moment(t)
+		_, err = backup.Run(s.Ctx, s.Client, backup.RunConfig{To: s.url()})
+		testkit.WantError(t, err, backup.ErrDamaged)
+		s.prune(horizon)
+	})
+}
+
 func TestAPruneBesideAFollowerFreesWhatWasRemovedAndKeepsTheRest(t *testing.T) {
 	virtual.Test(t, func(t *testing.T) {
 		s := newSite(t)

@@ -64,7 +64,7 @@ func (c *backupPrune) prune(ctx context.Context, e *env, cfg backup.PruneConfig)
 	result, err := backup.Prune(ctx, cfg)
 	return prunedBackup{
 		OldestBefore: eventTime(result.OldestBefore), Oldest: eventTime(result.Oldest), Newest: eventTime(result.Newest),
-		Bytes: result.Bytes, FreedBytes: result.FreedBytes, CopiedBytes: result.CopiedBytes,
+		Bytes: result.Bytes, FreedBytes: result.FreedBytes, CopiedBytes: result.CopiedBytes, Missing: result.ProblemCount,
 		Held: append([]string{}, result.Held...), Removed: deletedTopicsOf(result.Removed), stage: stage{cfg.DryRun},
 	}, c.advise(err)
 }
@@ -92,6 +92,7 @@ type prunedBackup struct {
 	CopiedBytes  int64               `json:"copied_bytes"`
 	Held         []string            `json:"held_topics"`
 	Removed      deletedBackupTopics `json:"removed_topics"`
+	Missing      int64               `json:"missing_objects,omitempty"`
 	stage
 }
 
@@ -103,7 +104,11 @@ func (r prunedBackup) writeText(w io.Writer) {
 	if time.Time(r.Oldest).After(time.Time(r.OldestBefore)) {
 		fmt.Fprintf(w, "Not restorable any more:\tfrom %v, and before %v\n", r.OldestBefore, r.Oldest)
 	}
-	fmt.Fprintf(w, "Still restorable:\t%v to %v\n", r.Oldest, r.Newest)
+	if r.Missing > 0 {
+		fmt.Fprintf(w, "The backup lacks %s. The prune will be refused if it would keep any of them.\n", plural(r.Missing, "object"))
+	} else {
+		fmt.Fprintf(w, "Still restorable:\t%v to %v\n", r.Oldest, r.Newest)
+	}
 	if len(r.Held) > 0 {
 		fmt.Fprintf(w, "Kept whole for a hold:\t%s\n", nameList(r.Held))
 	}
