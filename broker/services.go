@@ -31,7 +31,8 @@ func (n *Node) startServices(m *member) {
 	partitions := served.New(served.Config{
 		Node: m.node, Metadata: m.metadata, Scratch: scratch, MaxProducers: n.options.MaxProducers,
 		ObjectStore: served.ObjectStore{
-			Store: n.store, Reader: m.remote, ClusterID: m.metadata.ClusterID, Pace: n.options.StorePace, ScrubBytesPerSecond: n.options.ScrubBytesPerSecond,
+			Store: n.store, Reader: m.remote, ClusterID: m.metadata.ClusterID, RecordAnchor: m.metadata.AnchorStore,
+			Pace: n.options.StorePace, ScrubBytesPerSecond: n.options.ScrubBytesPerSecond,
 		},
 	})
 	coordinators := coordinator.New(coordinator.Config{

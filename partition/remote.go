@@ -31,7 +31,7 @@ func (r remote) load(e *statepb.Extent) (node *tier.Node, err error) {
 	p := r.partition
 	switch {
 	case p.remote == nil:
-		err = errors.New("this broker was started without --object-store")
+		err = errors.New("the partition's leader was started without --object-store")
 	case r.noWait:
 		node, err = p.remote.Try(e, &p.changed, r.lease)
 	default:

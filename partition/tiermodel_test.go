@@ -21,6 +21,9 @@ func (r *replica) useTier(store *memstore.Store, cacheBytes int) {
 	}
 	r.store, r.tier = store, tier.NewReader(store, cacheBytes)
 	r.UseTier(r.tier)
+	if store.Requests(memstore.Put) == 0 {
+		testkit.Must(r.t, tier.NewClaim(store, "p/", 1, 0).Anchor(ctx))
+	}
 }
 
 func (r *replica) destination() tier.Destination {
@@ -126,9 +129,9 @@ func (m *model) tierSteps() []func(*rapid.T) {
 	// What ends at the log start or before may be deleted at any time.
 	sweep := func(t *rapid.T) {
 		for object := range r.store.Objects() {
-			if name, ours := tier.ParseName(object); !ours {
+			if name, ours := tier.ParseName(object); !ours && object != "p/anchor" {
 				t.Fatalf("%q cannot be parsed", object)
-			} else if name.EndOffset <= m.start {
+			} else if ours && name.EndOffset <= m.start {
 				testkit.Must(t, r.store.Delete(ctx, object))
 			}
 		}

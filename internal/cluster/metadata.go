@@ -185,3 +185,9 @@ func (s *Metadata) Register(ctx context.Context, broker *statepb.Broker) error {
 	_, err := s.changeMetadata(ctx, metadata.GroupID, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_Register{Register: broker}})
 	return err
 }
+
+// AnchorStore records that the object store has this cluster's anchor, so that no other is taken for it.
+func (s *Metadata) AnchorStore(ctx context.Context) error {
+	_, err := s.change(ctx, &statepb.MetadataCommand{Kind: &statepb.MetadataCommand_AnchorStore{AnchorStore: s.ClusterID}})
+	return err
+}

@@ -19,6 +19,7 @@ import (
 	"github.com/millpond-log/millpond/internal/storage/objectstore"
 	"github.com/millpond-log/millpond/internal/storage/tier"
 	"github.com/millpond-log/millpond/internal/wait"
+	"github.com/millpond-log/millpond/replication/forward"
 )
 
 // Four goroutines of a node work on the object store, and nothing that a client waits for waits for them:
@@ -36,6 +37,8 @@ type ObjectStore struct {
 	Store     objectstore.Store
 	Reader    *tier.Reader
 	ClusterID string
+	// RecordAnchor is cluster.Metadata.AnchorStore.
+	RecordAnchor func(context.Context) error
 	// Pace is the unit of the pauses below.
 	Pace                time.Duration
 	ScrubBytesPerSecond int
@@ -154,7 +157,7 @@ func (s *Tiers) renewClaim(ctx context.Context) {
 				peers = append(peers, broker.GetId())
 			}
 		}
-		err := s.claim.Renew(ctx, peers)
+		err := s.claim.Renew(ctx, view.StoreAnchor(), peers)
 		if err == nil {
 			pause = claimPaces * s.Pace
 		}
@@ -162,6 +165,25 @@ func (s *Tiers) renewClaim(ctx context.Context) {
 			s.Logger.Warn("cannot use the object store", "error", err)
 		}
 	}
+}
+
+// anchor precedes each upload, and does something before the cluster's first.
+func (s *Tiers) anchor(ctx context.Context) error {
+	known := s.Metadata.View().StoreAnchor()
+	if known == s.ClusterID {
+		return nil
+	}
+	// If another broker has come first, this one's store may be another, and must not get an anchor too.
+	view, err := s.Metadata.Sync(ctx)
+	if err != nil || view.StoreAnchor() != known {
+		return cmp.Or(err, errNoProgress)
+	}
+	if err := s.claim.Anchor(ctx); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, forward.FanOutTimeout)
+	defer cancel()
+	return s.RecordAnchor(ctx)
 }
 
 func isTiered(topic *metadata.Topic) bool { return topic.Settings.Tiers.Enabled }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"sync/atomic"
@@ -195,8 +196,8 @@ func TestNothingLeavesTheDisksThatAFullStoreHasNotTaken(t *testing.T) {
 		c := startTiered(t, 1, new(memstore.Store), tiered, small, keepNothing)
 		c.AwaitHealth()
 		// The object arrives, and the answer does not.
-		c.store.Intercept(func(_ context.Context, op memstore.Op, _ string, do func() error) error {
-			if err := do(); op != memstore.Put {
+		c.store.Intercept(func(_ context.Context, op memstore.Op, name string, do func() error) error {
+			if err := do(); op != memstore.Put || path.Ext(name) != ".records" {
 				return err
 			}
 			return errStoreDown
@@ -381,6 +382,33 @@ func TestBrokersThatDoNotShareTheirStoreStoreNothing(t *testing.T) {
 		if o := c.offsets(); o.RemoteEndOffset != 0 {
 			t.Errorf("the offsets are %+v", o)
 		}
+	})
+}
+
+func TestAnotherStoreThanTheClustersOwnTakesNoRecordsAndCallsNoneLost(t *testing.T) {
+	virtual.Test(t, func(t *testing.T) {
+		c := startTiered(t, 1, new(memstore.Store), tiered, small, keepNothing)
+		c.send(0, 50)
+		c.awaitAllRemote()
+		restartWith := func(store *memstore.Store) {
+			c.Nodes[1].Stop()
+			embedded.WithStore(store)(c.Nodes[1])
+			c.Nodes[1].Restart()
+		}
+		mistyped := new(memstore.Store)
+		restartWith(mistyped)
+		c.send(50, 100)
+		const cause = "is not the store that this cluster has been using"
+		c.awaitProblem(cause)
+		for _, err := range c.Connect(client.Config{Timeout: 2 * time.Second}).Read(c.Ctx, client.ReadConfig{Topic: topic}) {
+			testkit.WantError(t, err, client.ErrUnavailable, cause)
+		}
+		if o := c.offsets(); o.LocalStartOffset != 50 || len(mistyped.Objects()) > 0 {
+			t.Errorf("the offsets are %+v, and the other store has %d objects", o, len(mistyped.Objects()))
+		}
+		restartWith(c.store)
+		c.awaitAllRemote()
+		c.expectNumbers(c.values(), 0, 100)
 	})
 }
 

@@ -237,6 +237,9 @@ func (p ledPartition) change(ctx context.Context, command *statepb.PartitionComm
 
 // upload stores an object with each writer at once, and names them in order.
 func (s *Tiers) upload(ctx context.Context, p ledPartition, work tierWork, writers []*tier.Writer) error {
+	if err := s.anchor(ctx); err != nil {
+		return err
+	}
 	to := tier.Destination{Store: s.Store, Folder: s.folder(p), Term: p.leader.Term()}
 	adds, errs := make([]*statepb.AddObject, len(writers)), make([]error, len(writers))
 	var puts sync.WaitGroup

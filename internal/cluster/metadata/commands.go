@@ -48,7 +48,7 @@ func (v *View) copyState() *statepb.MetadataState {
 		Configs: s.GetConfigs(), ConfigsMs: s.GetConfigsMs(),
 		Users: slices.Clip(s.GetUsers()), Bindings: s.GetBindings(), UsersIndex: s.GetUsersIndex(), UsersMs: s.GetUsersMs(),
 		UserRequests: slices.Clip(s.GetUserRequests()), UserRequestMs: slices.Clip(s.GetUserRequestMs()),
-		Cancellations: s.GetCancellations(),
+		Cancellations: s.GetCancellations(), StoreAnchor: s.GetStoreAnchor(),
 	}
 }
 
@@ -101,6 +101,8 @@ func (v *View) with(command *statepb.MetadataCommand, index uint64, place placer
 		err = e.changeAccess(kind.ChangeAccess)
 	case *statepb.MetadataCommand_PutUser:
 		err = e.putUser(kind.PutUser)
+	case *statepb.MetadataCommand_AnchorStore:
+		e.StoreAnchor = kind.AnchorStore
 	case *statepb.MetadataCommand_FinishMoves:
 		e.finishMoves(kind.FinishMoves.GetMoves())
 	default:

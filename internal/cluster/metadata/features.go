@@ -43,7 +43,7 @@ const (
 	LevelConfigs = 2
 	// LevelEpochBumps brought EndTransaction.bumps_epoch, and the requests that describe producers and transactional ids.
 	LevelEpochBumps = 2
-	// LevelTiers brought AddObject, AddPage, DropLocal and ForgetObjects.
+	// LevelTiers brought AddObject, AddPage, DropLocal, ForgetObjects and anchor_store.
 	LevelTiers = 2
 	// LevelFormat brought format 2 of the data directory, with its journal.
 	LevelFormat = 2
@@ -59,9 +59,11 @@ func levelOf(command proto.Message) uint32 {
 	}
 	switch c := command.(type) {
 	case *statepb.MetadataCommand:
+		_, anchors := c.GetKind().(*statepb.MetadataCommand_AnchorStore)
 		needs(LevelEpochBase, c.GetDeleteTopic().GetLastTerm() != 0)
 		needs(LevelBindings, c.GetChangeAccess() != nil || len(c.GetFinishRestore().GetBindings()) > 0)
 		needs(LevelPlans, c.GetPlan() != nil)
+		needs(LevelTiers, anchors)
 		needs(LevelConfigs, usesConfigs(c))
 		needs(LevelCancel, c.GetCancelMoves() != nil)
 		needs(LevelAssignments, c.GetReassign() != nil || len(c.GetCreateTopic().GetAssignments())+len(c.GetAlterTopic().GetAssignments()) > 0)

@@ -161,6 +161,9 @@ func (v *View) Moving() []*Topic {
 // Deletions returns the latest deletions, oldest first.
 func (v *View) Deletions() []*api.Deletion { return v.state.GetDeletions() }
 
+// StoreAnchor returns the id of the cluster whose anchor the object store must have. It is empty until the store is used.
+func (v *View) StoreAnchor() string { return v.state.GetStoreAnchor() }
+
 // PartitionCount returns how many partitions the topics have.
 func (v *View) PartitionCount() int { return v.totals.partitions }
 

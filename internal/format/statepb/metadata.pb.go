@@ -62,6 +62,8 @@ type MetadataState struct {
 	Cancellations uint64 `protobuf:"varint,20,opt,name=cancellations,proto3" json:"cancellations,omitempty"`
 	// The times of the last of user_requests: those that were applied from feature level 2 on.
 	UserRequestMs []int64 `protobuf:"varint,21,rep,packed,name=user_request_ms,json=userRequestMs,proto3" json:"user_request_ms,omitempty"`
+	// The id of the cluster whose anchor the object store must have, once it is in use. After a recovery it is the old one at first.
+	StoreAnchor   string `protobuf:"bytes,80,opt,name=store_anchor,json=storeAnchor,proto3" json:"store_anchor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -241,6 +243,13 @@ func (x *MetadataState) GetUserRequestMs() []int64 {
 		return x.UserRequestMs
 	}
 	return nil
+}
+
+func (x *MetadataState) GetStoreAnchor() string {
+	if x != nil {
+		return x.StoreAnchor
+	}
+	return ""
 }
 
 type Broker struct {
@@ -646,6 +655,7 @@ type MetadataCommand struct {
 	//	*MetadataCommand_ChangeAccess
 	//	*MetadataCommand_CancelMoves
 	//	*MetadataCommand_Reassign
+	//	*MetadataCommand_AnchorStore
 	Kind          isMetadataCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -864,6 +874,15 @@ func (x *MetadataCommand) GetReassign() *Reassign {
 	return nil
 }
 
+func (x *MetadataCommand) GetAnchorStore() string {
+	if x != nil {
+		if x, ok := x.Kind.(*MetadataCommand_AnchorStore); ok {
+			return x.AnchorStore
+		}
+	}
+	return ""
+}
+
 type isMetadataCommand_Kind interface {
 	isMetadataCommand_Kind()
 }
@@ -940,6 +959,11 @@ type MetadataCommand_Reassign struct {
 	Reassign *Reassign `protobuf:"bytes,50,opt,name=reassign,proto3,oneof"`
 }
 
+type MetadataCommand_AnchorStore struct {
+	// Sets MetadataState.store_anchor.
+	AnchorStore string `protobuf:"bytes,80,opt,name=anchor_store,json=anchorStore,proto3,oneof"`
+}
+
 func (*MetadataCommand_Register) isMetadataCommand_Kind() {}
 
 func (*MetadataCommand_CreateTopic) isMetadataCommand_Kind() {}
@@ -975,6 +999,8 @@ func (*MetadataCommand_ChangeAccess) isMetadataCommand_Kind() {}
 func (*MetadataCommand_CancelMoves) isMetadataCommand_Kind() {}
 
 func (*MetadataCommand_Reassign) isMetadataCommand_Kind() {}
+
+func (*MetadataCommand_AnchorStore) isMetadataCommand_Kind() {}
 
 // PlacementPlan is what the leader decided for a command.
 type PlacementPlan struct {
@@ -2328,7 +2354,7 @@ var File_millpond_state_v1_metadata_proto protoreflect.FileDescriptor
 
 const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\n" +
-	" millpond/state/v1/metadata.proto\x12\x11millpond.state.v1\x1a\x1fmillpond/state/v1/replica.proto\x1a\x18millpond/v1/access.proto\x1a\x15millpond/v1/acl.proto\x1a\x18millpond/v1/backup.proto\x1a\x18millpond/v1/config.proto\x1a\x16millpond/v1/hold.proto\"\xd3\x06\n" +
+	" millpond/state/v1/metadata.proto\x12\x11millpond.state.v1\x1a\x1fmillpond/state/v1/replica.proto\x1a\x18millpond/v1/access.proto\x1a\x15millpond/v1/acl.proto\x1a\x18millpond/v1/backup.proto\x1a\x18millpond/v1/config.proto\x1a\x16millpond/v1/hold.proto\"\xf6\x06\n" +
 	"\rMetadataState\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x123\n" +
@@ -2353,7 +2379,8 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\ruser_requests\x18\x0f \x03(\x06R\fuserRequests\x12&\n" +
 	"\x0fnext_epoch_base\x18( \x01(\x04R\rnextEpochBase\x12$\n" +
 	"\rcancellations\x18\x14 \x01(\x04R\rcancellations\x12&\n" +
-	"\x0fuser_request_ms\x18\x15 \x03(\x03R\ruserRequestMs\"\xa4\x01\n" +
+	"\x0fuser_request_ms\x18\x15 \x03(\x03R\ruserRequestMs\x12!\n" +
+	"\fstore_anchor\x18P \x01(\tR\vstoreAnchor\"\xa4\x01\n" +
 	"\x06Broker\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12\x12\n" +
 	"\x04disk\x18\x02 \x01(\tR\x04disk\x12\x18\n" +
@@ -2395,7 +2422,7 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\x06moving\x18\x05 \x01(\bR\x06moving\x12\x1d\n" +
 	"\n" +
 	"created_ms\x18\x06 \x01(\x03R\tcreatedMs\x12\x16\n" +
-	"\x06origin\x18\a \x03(\x05R\x06origin\"\xd3\t\n" +
+	"\x06origin\x18\a \x03(\x05R\x06origin\"\xf8\t\n" +
 	"\x0fMetadataCommand\x12\x17\n" +
 	"\atime_ms\x18\t \x01(\x03R\x06timeMs\x124\n" +
 	"\x04plan\x18\x10 \x01(\v2 .millpond.state.v1.PlacementPlanR\x04plan\x127\n" +
@@ -2419,7 +2446,8 @@ const file_millpond_state_v1_metadata_proto_rawDesc = "" +
 	"\bput_user\x18\x0f \x01(\v2\x1a.millpond.state.v1.PutUserH\x00R\aputUser\x12F\n" +
 	"\rchange_access\x18F \x01(\v2\x1f.millpond.state.v1.ChangeAccessH\x00R\fchangeAccess\x12C\n" +
 	"\fcancel_moves\x18\x14 \x01(\v2\x1e.millpond.state.v1.CancelMovesH\x00R\vcancelMoves\x129\n" +
-	"\breassign\x182 \x01(\v2\x1b.millpond.state.v1.ReassignH\x00R\breassignB\x06\n" +
+	"\breassign\x182 \x01(\v2\x1b.millpond.state.v1.ReassignH\x00R\breassign\x12#\n" +
+	"\fanchor_store\x18P \x01(\tH\x00R\vanchorStoreB\x06\n" +
 	"\x04kind\"o\n" +
 	"\rPlacementPlan\x12%\n" +
 	"\x0emetadata_index\x18\x01 \x01(\x04R\rmetadataIndex\x127\n" +
@@ -2672,6 +2700,7 @@ func file_millpond_state_v1_metadata_proto_init() {
 		(*MetadataCommand_ChangeAccess)(nil),
 		(*MetadataCommand_CancelMoves)(nil),
 		(*MetadataCommand_Reassign)(nil),
+		(*MetadataCommand_AnchorStore)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -15,9 +15,12 @@ import (
 	"github.com/millpond-log/millpond/internal/storage/objectstore"
 )
 
-// A cluster keeps its objects in a folder that has its id, so another cluster never touches them. Two mistakes remain,
-// and each broker guards against both with a marker: an object that has its id for a name, and a random word in it.
+// A cluster keeps its objects in a folder that has its id, so another cluster never touches them. Three mistakes remain.
+// Against the last two, each broker has a marker: an object that has its id for a name, and a random word in it.
 //
+//   - The store is not the one that the cluster has been using: the URL is mistyped, or no broker has the mount. New
+//     records would go astray, and old ones seem lost. So before its first upload a cluster stores an anchor, an
+//     empty object, and records that in its metadata. From then on a store without the anchor is not used.
 //   - The brokers do not share one store: their URLs differ, or a directory is not mounted. What one stored, the others
 //     could not read. So a broker stores nothing until it has seen the marker of every broker that is up.
 //   - A copy of the cluster, made from snapshots of its disks, runs beside it with the same id. Each would delete what
@@ -25,7 +28,7 @@ import (
 //     for claimRenewals, and one that keeps finding a rival's leaves a notice that stops all deletion, in both clusters.
 //     A marker also has the word that it replaced. That tells a rival from the late writes of a run that has ended.
 //
-// Neither needs a conditional write, which not every store has.
+// None of this needs a conditional write, which not every store has.
 
 const (
 	claimRenewals = 6
@@ -34,6 +37,7 @@ const (
 	markerBytes    = 1 << 10
 	claimTimeout   = 10 * time.Second
 	contestedName  = "contested"
+	anchorName     = "anchor"
 )
 
 var errUnclaimed = errors.New("the object store has not answered yet")
@@ -69,13 +73,18 @@ func (c *Claim) markerOf(broker int32) string {
 	return c.folder + "brokers/" + strconv.Itoa(int(broker))
 }
 
-// Renew checks the store, given the other brokers that are up. It returns what Failure then does.
-func (c *Claim) Renew(ctx context.Context, peers []int32) error {
+// Renew checks the store, given the cluster whose anchor it must have, if any, and the other brokers that are up. It returns what Failure then does.
+func (c *Claim) Renew(ctx context.Context, anchored string, peers []int32) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, claimTimeout)
 	defer cancel()
 	began := time.Now()
 	var contested bool
-	err := c.renewMarker(ctx)
+	if anchored != "" {
+		err = checkAnchor(ctx, c.store, anchored)
+	}
+	if err == nil {
+		err = c.renewMarker(ctx)
+	}
 	if err == nil {
 		_, contested, err = c.read(ctx, c.folder+contestedName)
 	}
@@ -159,14 +168,36 @@ func (c *Claim) Failure() error {
 	return c.failure
 }
 
-// Confirm follows an upload. It fails if the object went elsewhere than the marker did, as it does once a directory is unmounted.
-func (c *Claim) Confirm(ctx context.Context) error {
-	_, found, err := c.read(ctx, c.markerOf(c.broker))
-	if err == nil && !found {
-		err = fmt.Errorf("%s no longer has this broker's marker", c.store)
+// Anchor precedes the cluster's first upload.
+func (c *Claim) Anchor(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, claimTimeout)
+	defer cancel()
+	return c.store.Put(ctx, c.folder+anchorName)
+}
+
+// errOtherStore is not ErrDamaged: the objects are whole, somewhere else.
+var errOtherStore = errors.New("is not the store that this cluster has been using")
+
+func checkAnchor(ctx context.Context, store objectstore.Store, cluster string) error {
+	name := cluster + "/" + anchorName
+	_, err := store.Get(ctx, name, markerBytes)
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%s %w, since it lacks the object %s: correct --object-store or the mount, or create that object, empty, if the old store is lost for good", store, errOtherStore, name)
 	}
-	// If Renew has made a new marker meanwhile, it has a failure until it has found the others' too.
-	return cmp.Or(err, c.Failure())
+	return err
+}
+
+// Confirm follows an upload. It fails if the object went elsewhere than the anchor did, as it does once a directory is unmounted.
+func (c *Claim) Confirm(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, claimTimeout)
+	defer cancel()
+	err := checkAnchor(ctx, c.store, strings.TrimSuffix(c.folder, "/"))
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if errors.Is(err, errOtherStore) {
+		c.failure = err // so that no more go there
+	}
+	return cmp.Or(err, c.failure)
 }
 
 // Contested returns an error that tells the operator what to do, if a copy of the cluster has used the store.

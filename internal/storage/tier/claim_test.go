@@ -18,7 +18,7 @@ const every = 10 * time.Second
 func renew(t *testing.T, rounds int, claims ...*tier.Claim) (deleting int) {
 	for range rounds {
 		for _, c := range claims {
-			testkit.Must(t, c.Renew(t.Context(), nil))
+			testkit.Must(t, c.Renew(t.Context(), "", nil))
 			if c.MayDelete() {
 				deleting++
 			}
@@ -63,7 +63,7 @@ func TestARestartedBrokerIsNotItsOwnRival(t *testing.T) {
 			return do()
 		})
 		for range 5 {
-			if restarted.Renew(t.Context(), nil) == nil {
+			if restarted.Renew(t.Context(), "", nil) == nil {
 				t.Fatal("a claim held without its marker")
 			}
 		}
@@ -82,12 +82,12 @@ func TestAStoreThatIsSwappedForAnEmptyOneIsNotUsed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := new(memstore.Store)
 		first, second := tier.NewClaim(store, "c/", 1, every), tier.NewClaim(store, "c/", 2, every)
-		testkit.Must(t, second.Renew(t.Context(), nil), first.Renew(t.Context(), []int32{2}), first.Confirm(t.Context()))
+		testkit.Must(t, second.Renew(t.Context(), "", nil), first.Renew(t.Context(), "", []int32{2}), first.Anchor(t.Context()), first.Confirm(t.Context()))
 		for name := range store.Objects() {
 			testkit.Must(t, store.Delete(t.Context(), name))
 		}
-		if first.Confirm(t.Context()) == nil || first.Renew(t.Context(), []int32{2}) == nil || first.Confirm(t.Context()) == nil {
-			t.Error("an upload to the empty store would count")
+		if first.Confirm(t.Context()) == nil || first.Failure() == nil || first.Renew(t.Context(), "c", nil) == nil || len(store.Objects()) > 0 {
+			t.Error("the empty store is being used")
 		}
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -162,6 +163,12 @@ func fetchInto(ctx context.Context, store objectstore.Store, e *statepb.Extent, 
 	ctx, cancel := context.WithTimeout(ctx, loadTimeout)
 	defer cancel()
 	err := store.ReadAt(ctx, e.GetObject(), stored, e.GetPosition())
+	if errors.Is(err, fs.ErrNotExist) {
+		cluster, _, _ := strings.Cut(e.GetObject(), "/")
+		if err := checkAnchor(ctx, store, cluster); err != nil {
+			return nil, err
+		}
+	}
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return nil, fmt.Errorf("object %q is %w: %w", e.GetObject(), ErrDamaged, err)
 	} else if err != nil {

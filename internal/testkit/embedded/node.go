@@ -10,6 +10,7 @@ import (
 
 	"github.com/millpond-log/millpond/broker"
 	"github.com/millpond-log/millpond/client"
+	"github.com/millpond-log/millpond/internal/storage/objectstore"
 	"github.com/millpond-log/millpond/internal/storage/vfs"
 	"github.com/millpond-log/millpond/internal/testkit"
 	"github.com/millpond-log/millpond/internal/testkit/certstest"
@@ -50,6 +51,9 @@ func TLS(certs *certstest.Set) Option {
 
 // In gives a node the test's clock or disk.
 func In(environment broker.Environment) Option { return func(n *Node) { n.environment = environment } }
+
+// WithStore gives a node another object store, from its next start on.
+func WithStore(store objectstore.Store) Option { return func(n *Node) { n.environment.Store = store } }
 
 // LogTo copies a node's log.
 func LogTo(log *testkit.Transcript) Option {

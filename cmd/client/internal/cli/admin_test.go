@@ -37,7 +37,7 @@ func TestATieredTopicShowsWhereItsRecordsAreAndAsksBeforeItLosesThem(t *testing.
 		testkit.Eventually(t, "the records have left the broker", func() bool {
 			return decoded[topicDetail](s.run("--json topic describe t")).Partitions[0].LocalStartOffset == 2
 		})
-		s.run("topic describe t").reports("Its local retention is 1 second", "LOCAL START LOCAL REMOTE 0 1 1 1 0 2 2 0 B")
+		s.run("topic describe t").reports("Its local retention is 1 second", "LOCAL START LOCAL REMOTE 0 1 1 1 0 2 2 0 bytes")
 		s.run("consume t -e").prints("a\nb\n")
 		s.run("topic alter t -c remote.log.copy.disable=true --dry-run").reports("No more records are copied to the object store")
 		s.run("topic create late -c remote.storage.enable=true -c retention.ms=1y -c local.retention.ms=2y").reports("stay on the brokers too")

@@ -106,10 +106,5 @@ func spellBytes(bytes int64) string {
 	if bytes < 0 {
 		return "-"
 	}
-	for _, unit := range []choice[int64]{{"TiB", 1 << 40}, {"GiB", 1 << 30}, {"MiB", 1 << 20}, {"KiB", 1 << 10}} {
-		if bytes >= unit.value {
-			return fmt.Sprintf("%.1f %s", float64(bytes)/float64(unit.value), unit.name)
-		}
-	}
-	return fmt.Sprintf("%d B", bytes)
+	return byteSize(bytes)
 }
