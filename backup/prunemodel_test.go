@@ -274,7 +274,7 @@ func TestARunThatTakesOverLateNeverLeavesWhatWasPruned(t *testing.T) {
 		for heldAt, reached := 1, true; reached; heldAt++ {
 			objects := newMemory()
 			// The first run has checked that it is the latest, and its last head is on the way.
-			ctx, first := objects.process(t.Context(), math.MaxInt64)
+			firstCtx, first := objects.process(t.Context(), math.MaxInt64)
 			var heads int
 			first.delay = func(name string) {
 				if rootName.MatchString(name) && !strings.HasSuffix(name, claimSuffix) {
@@ -285,7 +285,7 @@ func TestARunThatTakesOverLateNeverLeavesWhatWasPruned(t *testing.T) {
 				}
 			}
 			var all sync.WaitGroup
-			all.Go(func() { _, _ = t.backUp(ctx, first, 10) })
+			all.Go(func() { _, _ = t.backUp(firstCtx, first, 10) })
 			time.Sleep(time.Second)
 			ctx, second := objects.process(t.Context(), math.MaxInt64)
 			var delays int
