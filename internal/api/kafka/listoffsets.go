@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -78,11 +79,14 @@ func listOffsets(ctx context.Context, c *call, request *kmsg.ListOffsetsRequest,
 			response.Topics = append(response.Topics, kmsg.ListOffsetsResponseTopic{Topic: t.Topic, Partitions: answers})
 		}
 	}
-	// The connection's other requests wait meanwhile. A client asks again for the partitions that ran out of time.
-	ctx, cancel := context.WithTimeout(ctx, forward.FanOutTimeout)
+	ctx, cancel := context.WithTimeout(ctx, coldSearchWait)
 	defer cancel()
 	forward.Each(cold, func(_ int, find func(context.Context)) { find(ctx) })
 }
+
+// coldSearchWait is short because the connection's other requests wait meanwhile, and they may be for local records.
+// The store's requests go on, and a client asks again for the partitions that ran out of time.
+const coldSearchWait = time.Second
 
 func maySearchStore(tiers partition.Tiers, timestamp int64) bool {
 	return tiers.LocalStart > tiers.LogStart && (timestamp >= 0 || timestamp == maxTimestamp)
