@@ -141,15 +141,16 @@ func (m *model) tierSteps() []func(*rapid.T) {
 }
 
 func TestATieredPartitionAgreesWithTheSameModel(t *testing.T) {
-	reads := 0
+	reads, cases := 0, 0
 	rapid.Check(t, func(t *rapid.T) {
 		m := newModel(t)
 		m.replica.useTier(new(memstore.Store), tier.ReadBytes)
 		defer func() { m.replica.tier.Close() }()
 		m.run(t, append(m.steps(), m.tierSteps()...))
+		cases++
 		reads += m.replica.store.Requests(memstore.Read) - m.replica.store.Requests(memstore.Put)
 	})
-	if reads < 100 {
-		t.Errorf("readers asked the store only %d times", reads)
+	if reads < cases {
+		t.Errorf("readers asked the store only %d times in %d cases", reads, cases)
 	}
 }

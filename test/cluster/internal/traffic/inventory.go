@@ -72,7 +72,9 @@ func (a *actor) fill(inventory *history.Inventory, store Store) error {
 	if err != nil {
 		return err
 	}
-	inventory.Problems = slices.DeleteFunc(status.Problems, func(problem string) bool { return !strings.Contains(problem, " store") })
+	inventory.Problems = slices.DeleteFunc(status.Problems, func(problem string) bool {
+		return !strings.Contains(problem, "object store") && !strings.Contains(problem, "a copy of this cluster")
+	})
 	for _, p := range tiered {
 		var end history.EndRead
 		if err := a.await(fmt.Sprint("the end of ", p), func() error {
