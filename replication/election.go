@@ -39,6 +39,13 @@ func (g *Group) heardFrom(member statemachine.Member) {
 	g.contact, g.contactAt = member, time.Now()
 }
 
+// LastContact returns the node that this replica last followed or voted for, or 0.
+func (g *Group) LastContact() int32 {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.contact.Node
+}
+
 // seesLeader reports whether this replica has reason to think that the group is led.
 func (g *Group) seesLeader(in *instance) bool {
 	if in.leading() != nil || g.ledElsewhere() || g.voting.Load() > 0 {

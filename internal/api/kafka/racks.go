@@ -149,5 +149,11 @@ func (f *fetching) likelyLeader(r *read) int32 {
 	if len(lost) == 0 {
 		return noBroker
 	}
+	// The last leader either still leads, or a new epoch moves the consumer. Nothing would bring franz-go back from another that is dead.
+	if g := node.Host.Group(r.Topic.GroupID(r.Partition)); g != nil {
+		if last := g.LastContact(); slices.Contains(lost, last) {
+			return last
+		}
+	}
 	return lost[rand.IntN(len(lost))]
 }

@@ -237,6 +237,22 @@ func TestReadersOutliveTheirFollower(t *testing.T) {
 	}
 }
 
+// No replica can take over here, so no new epoch would bring back a reader that was sent to the dead one.
+func TestAFollowerThatIsCutOffSendsNoReaderToADeadReplica(t *testing.T) {
+	inRack(t, func(s *rackSite) {
+		s.Kill(s.IDs(s.leader, s.follower)[0])
+		for range 6 {
+			time.Sleep(20 * time.Second) // The readers are back at the follower.
+			s.pass(0, 10*time.Second)
+			s.pass(0, 10*time.Second)
+			s.CutCalls(s.follower, s.leader)
+			time.Sleep(3 * time.Second)
+			s.HealAll()
+			s.pass(0, 10*time.Second)
+		}
+	})
+}
+
 func TestReadersLeaveAFollowerThatGoesSilent(t *testing.T) {
 	inRack(t, func(s *rackSite) {
 		s.Pause(s.follower)
